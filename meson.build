@@ -1,0 +1,44 @@
+project('gyre', 'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>= 1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'buildtype=debugoptimized'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DGYRE_VERSION="@0@"'.format(meson.project_version()),
+  cc.get_supported_arguments(
+    '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wold-style-definition',
+    '-Wwrite-strings', '-Wformat=2', '-Wundef', '-Wvla', '-Wno-missing-field-initializers',
+    '-fno-strict-aliasing', '-fno-plt', '-fno-semantic-interposition',
+  ),
+  language: 'c',
+)
+
+public_include = include_directories('include')
+threads = dependency('threads')
+dl = dependency('dl')
+liburing = dependency('liburing', version: '>= 2.3')
+# Only its headers go into the drop-in. Tests and benchmarks also link the library, to compare.
+libuv = dependency('libuv', version: '>= 1.44')
+uv_headers = libuv.partial_dependency(compile_args: true, includes: true)
+
+subdir('src')
+subdir('compat')
+
+libgyre = both_libraries('gyre', watch_sources,
+  version: meson.project_version(),
+  include_directories: public_include,
+  link_whole: core_parts,
+  dependencies: core_link_deps,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+)
+gyre_dep = declare_dependency(
+  link_with: libgyre.get_shared_lib(),
+  include_directories: public_include,
+)
+
+subdir('tests')

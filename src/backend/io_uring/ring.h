@@ -1,0 +1,106 @@
+/*
+ * The io_uring backend.
+ *
+ * The ring defers its task work to our own enter calls, as every other mode interrupts the
+ * program's syscalls. That binds it to one thread, so it is made disabled, enabled by the first
+ * thread that waits, and made anew if the loop moves. Entries that name an fd are written only on
+ * the way into an enter, so none is left to meet a reused fd number or new credentials.
+ */
+#ifndef GYRE_RING_H
+#define GYRE_RING_H
+
+#include "support.h"
+
+#include <gyre/backend.h>
+
+#include <liburing.h>
+
+/* Newer than liburing 2.3. */
+#define RING_FEAT_NO_IOWAIT (1U << 17)
+#define RING_ENTER_NO_IOWAIT (1U << 7)
+
+/* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
+enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST };
+
+static inline uint64_t pack(enum tag tag, uint16_t generation, uint32_t index) {
+  return (uint64_t)tag << 48 | (uint64_t)generation << 32 | index;
+}
+
+struct watch {
+  uint32_t events;
+  int32_t fired; /* events, or an error, that the next wait reports */
+  int32_t next_to_arm, next_fired;
+  uint32_t requests; /* on this fd */
+  uint16_t generation;
+  uint8_t polls; /* in the kernel, counting removed ones until their last completion */
+  bool armed : 1, listed_to_arm : 1, listed_fired : 1, doubtful : 1;
+};
+
+struct ticket {
+  gyre_request *request;
+  uint32_t next_free;
+  uint16_t generation;
+};
+
+struct fd_list {
+  int first, last;
+};
+
+struct ring {
+  gyre_backend backend;
+  gyre_host *host;
+  struct io_uring uring;
+  bool exists;
+  int error; /* sticks once the kernel has refused the ring for good */
+  unsigned entries, setup_flags, enter_flags;
+  bool takes_edges, takes_sockets, takes_files;
+  uint64_t owner;  /* the thread that enabled it, or 0 */
+  int lifeline_fd; /* a pipe that hangs up when the kernel has torn the ring down */
+  int notify_fd;   /* an eventfd for embedders, or -1 */
+  bool notifies;   /* it is registered with this ring */
+  bool completed;  /* a request has, since the last wait */
+  bool waiting;    /* what is reaped now is reported before any user code runs */
+
+  struct watch *watches;
+  size_t watch_count;
+  struct fd_list to_arm, fired;
+
+  struct ticket *tickets;
+  size_t ticket_count, tickets_used, tickets_held;
+  uint32_t free_ticket; /* its index plus one, or 0 */
+};
+
+/* setup.c */
+int ring_configure(struct ring *ring);
+int ring_create(struct ring *ring);
+void ring_destroy(struct ring *ring, bool wait_for_teardown);
+void ring_abandon(struct ring *ring);
+int ring_claim(struct ring *ring);
+
+/* sandbox.c */
+bool seccomp_traps_ring(void);
+
+/* queue.c */
+struct io_uring_sqe *ring_next_entry(struct ring *ring);
+void ring_queue_cancel(struct ring *ring, uint64_t target);
+int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask);
+bool ring_has_kernel_work(const struct ring *ring);
+void ring_reap(struct ring *ring);
+bool ring_await(struct ring *ring);
+
+/* watch.c */
+struct watch *watch_reserve(struct ring *ring, int fd);
+int ring_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events);
+void watches_arm(struct ring *ring);
+void watch_complete(struct ring *ring, const struct io_uring_cqe *cqe);
+void watches_report(struct ring *ring);
+void watches_restart(struct ring *ring);
+
+/* request.c */
+int ring_submit(gyre_backend *backend, gyre_request *request);
+void ring_cancel(gyre_backend *backend, gyre_request *request);
+void ring_release_fd(gyre_backend *backend, int fd);
+void request_complete(struct ring *ring, uint64_t user_data, int result);
+void requests_decline(struct ring *ring);
+
+#endif

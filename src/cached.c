@@ -1,0 +1,129 @@
+/*
+ * File calls that the kernel's caches can answer on the loop's thread.
+ *
+ * The result is what the blocking call would have given, with no side effect that it would not have
+ * had. In any doubt the answer is -EAGAIN, and a worker makes the real call.
+ */
+#include "core.h"
+#include "mounts.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+/* Copying more than this would hold up the loop for longer than a hand-off costs. */
+enum { READ_MAX_BYTES = 512 << 10 };
+enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
+
+static int open_cached(gyre_loop *loop, int dir_fd, const char *path, int flags) {
+  struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_CACHED};
+  loop->counters.io_calls++;
+  int fd = (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
+  return fd >= 0 || fd == -ENOENT ? fd : -EAGAIN;
+}
+
+static bool describe(gyre_loop *loop, int fd, unsigned mask, struct statx *about) {
+  loop->counters.io_calls++;
+  return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask | MOUNT_ID_MASK, about) == 0;
+}
+
+static bool describe_local(gyre_loop *loop, int fd, unsigned mask, struct statx *about) {
+  return describe(loop, fd, mask, about) && mount_is_local(fd, about);
+}
+
+/* O_PATH finds the file without opening it, so a FIFO or a device does not notice. */
+static int describe_path(gyre_loop *loop, int dir_fd, const char *path, int flags, unsigned mask,
+                         struct statx *about) {
+  int fd = open_cached(loop, dir_fd, path, flags | O_PATH | O_CLOEXEC);
+  if (fd < 0)
+    return fd;
+  bool local = describe_local(loop, fd, mask, about);
+  loop->counters.io_calls++;
+  close(fd);
+  return local ? 0 : -EAGAIN;
+}
+
+static bool is_plain(const struct statx *about) {
+  return S_ISREG(about->stx_mode) || S_ISDIR(about->stx_mode);
+}
+
+int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, unsigned mask,
+                   struct statx *out) {
+  if (!loop->tries_cache || (flags & ~(AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW)) ||
+      (mask & STATX_MNT_ID))
+    return -EAGAIN;
+  if (path[0] == '\0' && (flags & AT_EMPTY_PATH))
+    return describe_local(loop, dir_fd, mask, out) ? 0 : -EAGAIN;
+  return describe_path(loop, dir_fd, path, flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0, mask, out);
+}
+
+int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
+  const int harmless = O_CLOEXEC | O_NOFOLLOW | O_DIRECTORY | O_NOCTTY | O_NONBLOCK | O_NOATIME;
+  if (!loop->tries_cache || (flags & ~harmless) != O_RDONLY)
+    return -EAGAIN;
+  struct statx about;
+  int error = describe_path(loop, dir_fd, path, flags & O_NOFOLLOW, STATX_TYPE, &about);
+  if (error || !is_plain(&about))
+    return error ? error : -EAGAIN;
+  /* O_NONBLOCK covers a lease on the file, and a FIFO that took its place just now. */
+  int fd = open_cached(loop, dir_fd, path, flags | O_NONBLOCK);
+  if (fd >= 0 && !(flags & O_NONBLOCK)) {
+    loop->counters.io_calls++;
+    fcntl(fd, F_SETFL, flags);
+  }
+  return fd;
+}
+
+/* The last close of a deleted file frees its blocks, and that of a written one may flush it. */
+int gyre_try_close(gyre_loop *loop, int fd) {
+  struct statx about;
+  if (!loop->tries_cache || !describe_local(loop, fd, STATX_TYPE | STATX_NLINK, &about) ||
+      !is_plain(&about) || about.stx_nlink == 0)
+    return -EAGAIN;
+  loop->counters.io_calls += 2;
+  if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
+    return -EAGAIN;
+  return close(fd) == 0 || errno == EINTR ? 0 : -errno;
+}
+
+/* A short count is final at the end of a file, and on a pipe or the like. Elsewhere it only says
+ * where the cache ended, and the read is undone. */
+static ssize_t judge_short_read(gyre_loop *loop, int fd, int64_t offset, ssize_t count) {
+  struct statx about;
+  if (!describe(loop, fd, STATX_TYPE | STATX_SIZE, &about))
+    return count;
+  if (S_ISCHR(about.stx_mode))
+    return about.stx_rdev_major == MEMORY_DEVICES ? -EAGAIN : count;
+  if (!S_ISREG(about.stx_mode) && !S_ISBLK(about.stx_mode))
+    return count;
+  loop->counters.io_calls += offset < 0;
+  int64_t end = offset < 0 ? lseek(fd, 0, SEEK_CUR) : offset + count;
+  if (end < 0 || (S_ISREG(about.stx_mode) && (uint64_t)end >= about.stx_size))
+    return count;
+  if (offset < 0 && lseek(fd, -count, SEEK_CUR) < 0)
+    return count;
+  return -EAGAIN;
+}
+
+ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
+                      int64_t offset) {
+  if (!loop->tries_cache || count > IOV_MAX)
+    return -EAGAIN;
+  size_t length = 0;
+  for (size_t i = 0; i < count; i++)
+    length = add_saturating(length, pieces[i].iov_len);
+  if (length == 0 || length > READ_MAX_BYTES)
+    return -EAGAIN;
+  /* With O_DIRECT, RWF_NOWAIT still waits for the disk. */
+  loop->counters.io_calls++;
+  if (fcntl(fd, F_GETFL) & O_DIRECT)
+    return -EAGAIN;
+  loop->counters.io_calls++;
+  ssize_t result = or_errno(preadv2(fd, pieces, (int)count, offset, RWF_NOWAIT));
+  if (result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR || result == -ENOSYS ||
+      result == -EPERM)
+    return -EAGAIN;
+  return result < 0 || (size_t)result == length ? result
+                                                : judge_short_read(loop, fd, offset, result);
+}

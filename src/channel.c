@@ -1,0 +1,228 @@
+/* An fd's operations. What the backend declines is tried at once, and parked if it would block. */
+#include "op.h"
+
+struct channel *channel_open(gyre_loop *loop, int fd, int *error) {
+  if ((*error = slot_reserve(loop, fd)))
+    return NULL;
+  struct channel *channel = loop->slots[fd].channel;
+  if (channel)
+    return channel;
+  if (!(channel = allocate_zeroed(sizeof *channel))) {
+    *error = -ENOMEM;
+    return NULL;
+  }
+  channel->fd = fd;
+  gyre_list_init(&channel->reading.ops);
+  gyre_list_init(&channel->writing.ops);
+  gyre_list_init(&channel->polls);
+  gyre_list_init(&channel->files);
+  return loop->slots[fd].channel = channel;
+}
+
+void channel_free(struct channel *channel) {
+  if (channel)
+    gyre_free(channel->pieces);
+  gyre_free(channel);
+}
+
+static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
+  return loop->slots[op->request.fd].channel;
+}
+
+/* NULL for a poll, which is in no lane. */
+static struct lane *lane_of(struct channel *channel, const gyre_op *op) {
+  switch (op->request.kind) {
+  case GYRE_REQUEST_POLL:
+    return NULL;
+  case GYRE_REQUEST_CONNECT:
+  case GYRE_REQUEST_SEND:
+  case GYRE_REQUEST_SENDMSG:
+  case GYRE_REQUEST_SHUTDOWN:
+    return &channel->writing;
+  default:
+    return &channel->reading;
+  }
+}
+
+static gyre_op *head_of(const struct lane *lane) {
+  return gyre_list_empty(&lane->ops) ? NULL : op_of_fd_link(lane->ops.next);
+}
+
+void channel_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
+  struct lane *lane = op_is_file(op) ? NULL : lane_of(channel, op);
+  gyre_list_append(lane ? &lane->ops : &channel->polls, &op->fd_link);
+  if (!lane) /* an edge-triggered watcher of the fd must not hide what is ready already */
+    loop->slots[channel->fd].flags |= SLOT_AFRESH;
+  slot_mark(loop, channel->fd);
+}
+
+static void settle(gyre_loop *loop, struct channel *channel, gyre_op *op, ssize_t result) {
+  if (op == &channel->batch)
+    batch_settle(loop, channel, result);
+  else
+    op_finish(loop, op, result);
+}
+
+/* A request keeps its file open for a while after the process has died, and with it the port. */
+static bool may_offer(gyre_loop *loop, const struct channel *channel, const struct lane *lane) {
+  if (!loop->backend->type->submit || loop->side_only)
+    return false;
+  if (lane == &channel->writing)
+    return head_of(lane)->request.kind != GYRE_REQUEST_CONNECT || !channel->reading.flying;
+  const gyre_op *writer = head_of(&channel->writing);
+  if (writer && writer->request.kind == GYRE_REQUEST_CONNECT)
+    return false;
+  return loop->pins_ports || !(slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT);
+}
+
+/* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
+static bool still_watched(const gyre_loop *loop, const struct channel *channel, const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_RECV && op->request.flags == 0 &&
+         (loop->slots[channel->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
+}
+
+static void advance(gyre_loop *loop, struct channel *channel, struct lane *lane, bool is_ready) {
+  for (gyre_op *op; !lane->flying && !lane->parked && (op = head_of(lane));) {
+    if (op->request.kind == GYRE_REQUEST_SEND && !(op = batch_gather(loop, channel)))
+      continue;
+    if (!is_ready && may_offer(loop, channel, lane)) {
+      lane->flying = op;
+      if (op_offer(loop, op))
+        continue;
+      lane->flying = NULL;
+    }
+    ssize_t result =
+        !is_ready && still_watched(loop, channel, op) ? WOULD_BLOCK : attempt_socket_op(loop, op);
+    if (result == WOULD_BLOCK)
+      lane->parked = true;
+    else
+      settle(loop, channel, op, result);
+  }
+}
+
+void channel_flush(gyre_loop *loop, struct channel *channel) {
+  /* A backend may complete one lane's request while it takes the other's. */
+  do {
+    advance(loop, channel, &channel->writing, false);
+    advance(loop, channel, &channel->reading, false);
+  } while (!channel->writing.flying && !channel->writing.parked && head_of(&channel->writing));
+}
+
+static uint32_t events_awaited(const gyre_op *op) {
+  if (op->request.kind == GYRE_REQUEST_POLL)
+    return (uint32_t)op->request.flags | GYRE_ERR | GYRE_HUP;
+  return (op->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT) | GYRE_ERR | GYRE_HUP;
+}
+
+uint32_t channel_interest(gyre_loop *loop, const struct channel *channel) {
+  uint32_t events =
+      (channel->reading.parked ? GYRE_IN : 0) | (channel->writing.parked ? GYRE_OUT : 0);
+  if (events && gyre_list_empty(&channel->polls))
+    events |= GYRE_HINT;
+  GYRE_LIST_EACH (link, &channel->polls)
+    events |= events_awaited(op_of_fd_link(link));
+  if (events && loop->side && !loop->pins_ports &&
+      (slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT))
+    events |= GYRE_UNPINNED;
+  return events;
+}
+
+static void wake_lane(gyre_loop *loop, struct channel *channel, struct lane *lane, int events,
+                      int awaited) {
+  if (!lane->parked || (events >= 0 && !(events & (awaited | GYRE_ERR | GYRE_HUP))))
+    return;
+  lane->parked = false;
+  if (events < 0)
+    op_finish(loop, head_of(lane), events);
+  else
+    advance(loop, channel, lane, true);
+  slot_mark(loop, channel->fd);
+}
+
+void channel_report(gyre_loop *loop, struct channel *channel, int events) {
+  wake_lane(loop, channel, &channel->writing, events, GYRE_OUT);
+  wake_lane(loop, channel, &channel->reading, events, GYRE_IN);
+  GYRE_LIST_EACH (link, &channel->polls) {
+    gyre_op *op = op_of_fd_link(link);
+    int result = events < 0 ? events : events & (int)events_awaited(op);
+    if (result == 0)
+      continue;
+    slot_mark(loop, channel->fd);
+    if (op->progress & OP_GATED) {
+      gyre_list_remove(link);
+      gyre_list_append(&channel->files, link);
+      file_to_pool(loop, op);
+    } else {
+      op_finish(loop, op, result);
+    }
+  }
+}
+
+void channel_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  struct channel *channel = channel_of(loop, op);
+  struct lane *lane = lane_of(channel, op);
+  lane->flying = NULL;
+  if (result != WOULD_BLOCK)
+    settle(loop, channel, op, result);
+  else if (op == &channel->batch)
+    head_of(lane)->progress |= OP_DECLINED;
+  else if (op->request.kind == GYRE_REQUEST_CONNECT)
+    op->progress |= OP_CONNECTING;
+  if (head_of(lane))
+    slot_mark(loop, channel->fd);
+}
+
+void channel_cancel(gyre_loop *loop, gyre_op *op) {
+  struct channel *channel = channel_of(loop, op);
+  struct lane *lane = lane_of(channel, op);
+  gyre_op *flying = lane ? lane->flying : NULL;
+  if (flying && (flying == op || (flying == &channel->batch && batch_includes(channel, op)))) {
+    bool asked = flying->progress & OP_CANCELLED;
+    op->progress |= OP_CANCELLED;
+    flying->progress |= OP_CANCELLED;
+    if (!asked)
+      loop->backend->type->cancel(loop->backend, &flying->request);
+    return;
+  }
+  if (lane && head_of(lane) == op)
+    lane->parked = false;
+  op_finish(loop, op, op->result > 0 ? op->result : -ECANCELED);
+  slot_mark(loop, channel->fd);
+}
+
+/* The oldest operation that is not cancelled yet, or NULL. A cancel can finish others too. */
+static gyre_op *next_to_cancel(const gyre_link *ops) {
+  GYRE_LIST_EACH (link, ops)
+    if (!(op_of_fd_link(link)->progress & OP_CANCELLED))
+      return op_of_fd_link(link);
+  return NULL;
+}
+
+static void cancel_all(gyre_loop *loop, const gyre_link *ops) {
+  for (gyre_op *op; (op = next_to_cancel(ops));)
+    gyre_cancel(loop, op);
+}
+
+int channel_release(gyre_loop *loop, struct channel *channel) {
+  struct lane *const lanes[] = {&channel->reading, &channel->writing};
+  /* What the backend holds ends first, so that callbacks keep the order of their operations. */
+  bool attached = backend_is_ours(loop);
+  for (size_t i = 0; i < COUNT_OF(lanes); i++)
+    if (lanes[i]->flying)
+      gyre_cancel(loop, head_of(lanes[i]));
+  cancel_all(loop, &channel->files);
+  if (attached && loop->flying > 0)
+    loop->backend->type->release_fd(loop->backend, channel->fd);
+  for (size_t i = 0; i < COUNT_OF(lanes); i++)
+    cancel_all(loop, &lanes[i]->ops);
+  cancel_all(loop, &channel->polls);
+  loop->released_ops = true;
+  return gyre_list_empty(&channel->files) ? 0 : -EBUSY;
+}
+
+void channel_forget_backend(gyre_loop *loop, struct channel *channel) {
+  if (channel->reading.flying)
+    op_complete_request(&loop->host, &channel->reading.flying->request, GYRE_DECLINED);
+  if (channel->writing.flying)
+    op_complete_request(&loop->host, &channel->writing.flying->request, GYRE_DECLINED);
+}

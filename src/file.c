@@ -1,0 +1,169 @@
+/* File operations: answered from the kernel's caches, else by the backend, else by a worker. */
+#include "op.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
+  return op->request.fd >= 0 ? loop->slots[op->request.fd].channel : NULL;
+}
+
+static ssize_t call_blocking(const gyre_request *request) {
+  int fd = request->fd;
+  switch (request->kind) {
+  case GYRE_REQUEST_OPENAT:
+    return RETRY_SYSCALL(openat(fd, request->name, request->flags, request->mode));
+  case GYRE_REQUEST_READ:
+    return RETRY_SYSCALL(request->offset < 0
+                             ? read(fd, request->buffer, request->length)
+                             : pread(fd, request->buffer, request->length, request->offset));
+  case GYRE_REQUEST_WRITE:
+    return RETRY_SYSCALL(request->offset < 0
+                             ? write(fd, request->name, request->length)
+                             : pwrite(fd, request->name, request->length, request->offset));
+  case GYRE_REQUEST_FSYNC:
+    return RETRY_SYSCALL(request->flags ? fdatasync(fd) : fsync(fd));
+  case GYRE_REQUEST_STATX:
+    return RETRY_SYSCALL(statx(fd, request->name, request->flags, request->mode, request->buffer));
+  default:
+    return close(fd) == 0 || errno == EINTR ? 0 : -errno;
+  }
+}
+
+static void run_on_worker(gyre_job *job) {
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  op->result = call_blocking(&op->request);
+}
+
+void file_to_pool(gyre_loop *loop, gyre_op *op) {
+  op->job.run = run_on_worker;
+  op->job.loop = loop;
+  op->progress = OP_POOLED;
+  loop->files_busy++;
+  loop->counters.file_ops_pooled++;
+  int error = pool_submit(&op->job, 0);
+  if (error) /* A close that failed this way would leak its fd. */
+    file_finish(loop, op,
+                op->request.kind == GYRE_REQUEST_CLOSE ? call_blocking(&op->request) : error);
+}
+
+/* Pipes, terminals and sockets can keep a worker for ever, beyond the reach of a cancel. */
+static bool can_wait_for_ever(int fd) {
+  mode_t type = file_type(fd);
+  return type == S_IFIFO || type == S_IFCHR || type == S_IFSOCK;
+}
+
+static bool close_is_quick(int fd) {
+  struct linger linger;
+  socklen_t size = sizeof linger;
+  if (getsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, &size) == 0)
+    return !linger.l_onoff || linger.l_linger == 0;
+  return file_type(fd) == S_IFIFO;
+}
+
+/* The number is free from here on, so the close happens now or not on this thread at all. */
+static void start_close(gyre_loop *loop, gyre_op *op) {
+  int fd = op->request.fd;
+  ssize_t result = close_is_quick(fd) ? call_blocking(&op->request) : gyre_try_close(loop, fd);
+  if (result == -EAGAIN)
+    file_to_pool(loop, op);
+  else
+    op_finish(loop, op, result);
+}
+
+void file_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
+  loop->counters.file_ops++;
+  if (op->request.kind != GYRE_REQUEST_CLOSE) {
+    if (channel)
+      gyre_list_append(&channel->files, &op->fd_link);
+    gyre_list_append(&loop->files_queued, &op->source.link);
+  } else if (gyre_release_fd(loop, op->request.fd) == -EBUSY) {
+    channel->closer = op;
+  } else {
+    start_close(loop, op);
+  }
+}
+
+void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  loop->files_busy -= (op->progress & OP_POOLED) != 0;
+  op_finish(loop, op, result);
+  struct channel *channel = channel_of(loop, op);
+  if (channel && channel->closer && gyre_list_empty(&channel->files)) {
+    gyre_op *closer = channel->closer;
+    channel->closer = NULL;
+    start_close(loop, closer);
+  }
+}
+
+static ssize_t try_cache(gyre_loop *loop, const gyre_request *request) {
+  const struct iovec piece = {request->buffer, request->length};
+  switch (request->kind) {
+  case GYRE_REQUEST_OPENAT:
+    return gyre_try_openat(loop, request->fd, request->name, request->flags);
+  case GYRE_REQUEST_STATX:
+    return gyre_try_statx(loop, request->fd, request->name, request->flags, request->mode,
+                          request->buffer);
+  case GYRE_REQUEST_READ:
+    if (request->offset < 0 && loop->files_busy > 0)
+      return -EAGAIN;
+    return gyre_try_read(loop, request->fd, &piece, 1, request->offset);
+  default:
+    return -EAGAIN;
+  }
+}
+
+static bool needs_gate(const gyre_request *request) {
+  if ((request->kind != GYRE_REQUEST_READ && request->kind != GYRE_REQUEST_WRITE) ||
+      request->offset >= 0 || request->length == 0 || !can_wait_for_ever(request->fd))
+    return false;
+  int flags = fcntl(request->fd, F_GETFL);
+  int wrong_mode = request->kind == GYRE_REQUEST_READ ? O_WRONLY : O_RDONLY;
+  return !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != wrong_mode;
+}
+
+static void start_file_op(gyre_loop *loop, gyre_op *op) {
+  ssize_t result = try_cache(loop, &op->request);
+  if (result != -EAGAIN) {
+    file_finish(loop, op, result);
+  } else if (needs_gate(&op->request)) {
+    op->progress |= OP_GATED;
+    gyre_list_remove(&op->fd_link);
+    channel_add(loop, channel_of(loop, op), op);
+  } else {
+    gyre_list_append(&loop->files_flying, &op->source.link);
+    if (loop->side_only || !op_offer(loop, op))
+      file_complete(loop, op, WOULD_BLOCK);
+  }
+}
+
+void files_flush(gyre_loop *loop) {
+  for (gyre_link *link; (link = gyre_list_pop(&loop->files_queued));)
+    start_file_op(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link));
+}
+
+void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  gyre_list_remove(&op->source.link);
+  if (result == WOULD_BLOCK)
+    file_to_pool(loop, op);
+  else
+    file_finish(loop, op, result);
+}
+
+void file_cancel(gyre_loop *loop, gyre_op *op) {
+  op->progress |= OP_CANCELLED;
+  if (op->request.kind == GYRE_REQUEST_CLOSE) /* the caller has given the fd up */
+    return;
+  if (op->progress & OP_FLYING) {
+    loop->backend->type->cancel(loop->backend, &op->request);
+  } else if (!(op->progress & OP_POOLED) || pool_withdraw(&op->job)) {
+    if (op->progress & OP_GATED)
+      slot_mark(loop, op->request.fd);
+    file_complete(loop, op, -ECANCELED);
+  }
+}
+
+/* Only a forked child finds any: they are the parent's to finish, as the pool's are. */
+void files_forget_backend(gyre_loop *loop) {
+  GYRE_LIST_EACH (link, &loop->files_flying)
+    file_complete(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), -ECANCELED);
+}

@@ -1,0 +1,45 @@
+/* Jobs: a loop's side of the worker pool. */
+#include "core.h"
+
+static void begin(gyre_loop *loop, gyre_job *job, unsigned flags) {
+  source_activate(loop, &job->source, SOURCE_JOB);
+  loop->unfinished++;
+  loop->counters.file_ops += (flags & GYRE_JOB_FILE) != 0;
+}
+
+int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
+                    gyre_job_cb callback) {
+  if (!run || !callback)
+    return -EINVAL;
+  if (source_active(&job->source))
+    return -EBUSY;
+  job->run = run;
+  job->callback = callback;
+  job->loop = loop;
+  job->source.value = 0;
+  int error = pool_submit(job, flags);
+  if (error)
+    return error;
+  begin(loop, job, flags);
+  loop->counters.file_ops_pooled += (flags & GYRE_JOB_FILE) != 0;
+  return 0;
+}
+
+void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
+  job->callback = callback;
+  job->loop = loop;
+  job->source.value = 0;
+  begin(loop, job, flags);
+  gyre_list_append(&loop->ready, &job->source.link);
+  /* An embedder that waits on the loop's fd has to hear of it. */
+  if (UNLIKELY(atomic_load_explicit(&loop->mailbox.asleep, memory_order_relaxed)))
+    embed_signal(loop);
+}
+
+int gyre_job_cancel(gyre_job *job) {
+  if (!pool_withdraw(job))
+    return -EBUSY;
+  job->source.value = -ECANCELED;
+  mailbox_post_job(job);
+  return 0;
+}

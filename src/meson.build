@@ -1,0 +1,46 @@
+# Each layer gets only the include paths and dependencies that it may use.
+
+ring_objects = static_library('gyre-ring',
+  'backend/io_uring/backend.c',
+  'backend/io_uring/queue.c',
+  'backend/io_uring/request.c',
+  'backend/io_uring/sandbox.c',
+  'backend/io_uring/setup.c',
+  'backend/io_uring/watch.c',
+  include_directories: [public_include, include_directories('backend')],
+  dependencies: liburing,
+  gnu_symbol_visibility: 'hidden',
+)
+
+core_objects = static_library('gyre-core',
+  'arrange.c',
+  'attach.c',
+  'attempt.c',
+  'batch.c',
+  'cached.c',
+  'channel.c',
+  'embed.c',
+  'file.c',
+  'hook.c',
+  'job.c',
+  'loop.c',
+  'mounts.c',
+  'op.c',
+  'poll.c',
+  'pool.c',
+  'run.c',
+  'settings.c',
+  'slot.c',
+  'support.c',
+  'timer.c',
+  'wake.c',
+  'watcher.c',
+  'wheel.c',
+  'backend/epoll.c',
+  'backend/select.c',
+  include_directories: public_include,
+  gnu_symbol_visibility: 'hidden',
+)
+
+core_parts = [core_objects, ring_objects]
+core_link_deps = [threads, dl, liburing.partial_dependency(link_args: true, links: true)]

@@ -1,0 +1,211 @@
+/*
+ * The worker pool: one queue for the process, and threads that start on demand.
+ *
+ * At most one sleeping worker is on its way to the queue at a time, and it calls the next when it
+ * leaves a job behind. A burst thus costs the submitter one wake-up. A slow job waits its turn in
+ * the queue like any other, but then runs outside the pool's size, so it holds up no other job.
+ */
+#include "core.h"
+
+#include <pthread.h>
+#include <semaphore.h>
+#include <stdio.h>
+#include <sys/prctl.h>
+
+enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20 };
+enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4 }; /* in source.state, under the lock */
+
+struct worker {
+  gyre_link link;
+  sem_t call;
+};
+
+static struct {
+  pthread_mutex_t lock;
+  gyre_link queue, slow_queue;
+  gyre_link sleepers; /* the most recent first, as its caches are warm */
+  unsigned running, running_slow, thread_count;
+  bool calling, closing, forks_handled;
+  atomic_uint size;
+  atomic_uint load; /* queued or running, slow ones only while in `queue` */
+  char name[16];
+  pthread_t threads[THREADS_MAX + THREADS_MAX / 2];
+} pool = {
+    .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
+    .queue = {&pool.queue, &pool.queue},
+    .slow_queue = {&pool.slow_queue, &pool.slow_queue},
+    .sleepers = {&pool.sleepers, &pool.sleepers},
+    .size = 4,
+    .name = "gyre-worker",
+};
+
+static gyre_job *job_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_job, source.link);
+}
+
+static void lock_pool(void) {
+  pthread_mutex_lock(&pool.lock);
+}
+
+static void unlock_pool(void) {
+  pthread_mutex_unlock(&pool.lock);
+}
+
+static void add_load(int change) {
+  atomic_fetch_add_explicit(&pool.load, (unsigned)change, memory_order_relaxed);
+}
+
+/* The queue whose first job may start now, or NULL. */
+static gyre_link *startable_queue(void) {
+  bool has_room = pool.running < pool.size;
+  while (has_room && !gyre_list_empty(&pool.queue) &&
+         (job_of(pool.queue.next)->source.state & JOB_SLOW)) {
+    job_of(pool.queue.next)->source.state = JOB_QUEUED;
+    gyre_list_append(&pool.slow_queue, gyre_list_pop(&pool.queue));
+    add_load(-1);
+  }
+  if (has_room && !gyre_list_empty(&pool.queue))
+    return &pool.queue;
+  if (pool.running_slow < (pool.size + 1) / 2 && !gyre_list_empty(&pool.slow_queue))
+    return &pool.slow_queue;
+  return NULL;
+}
+
+static void *work(void *unused);
+
+static int start_thread(void) {
+  if (pool.thread_count == COUNT_OF(pool.threads))
+    return -EAGAIN;
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  int error = pthread_create(&pool.threads[pool.thread_count], &attributes, work, NULL);
+  pthread_attr_destroy(&attributes);
+  pool.thread_count += error == 0;
+  pool.calling = error == 0;
+  return -error;
+}
+
+/* Unlocks, and sees to it that a worker comes if a job can start. */
+static void call_worker_and_unlock(void) {
+  gyre_link *sleeper = NULL;
+  if (!pool.calling && startable_queue()) {
+    sleeper = gyre_list_pop(&pool.sleepers);
+    if (sleeper)
+      pool.calling = true;
+    else
+      start_thread(); /* if that fails, the job waits for a thread that exists */
+  }
+  unlock_pool();
+  if (sleeper)
+    sem_post(&GYRE_CONTAINER_OF(sleeper, struct worker, link)->call);
+}
+
+static void run_first_job(gyre_link *queue) {
+  bool slow = queue == &pool.slow_queue;
+  unsigned *running = slow ? &pool.running_slow : &pool.running;
+  gyre_job *job = job_of(gyre_list_pop(queue));
+  job->source.state = 0;
+  ++*running;
+  call_worker_and_unlock();
+  job->run(job);
+  if (!slow)
+    add_load(-1);
+  mailbox_post_job(job);
+  lock_pool();
+  --*running;
+}
+
+static void *work(void *unused) {
+  struct worker self;
+  sem_init(&self.call, 0, 0);
+  lock_pool();
+  prctl(PR_SET_NAME, pool.name);
+  for (;;) {
+    pool.calling = false;
+    for (gyre_link *queue; (queue = startable_queue());)
+      run_first_job(queue);
+    if (pool.closing)
+      break;
+    gyre_list_prepend(&pool.sleepers, &self.link);
+    unlock_pool();
+    while (sem_wait(&self.call) != 0)
+      continue;
+    lock_pool();
+  }
+  unlock_pool();
+  return unused;
+}
+
+/* A child has no workers, and the parent's jobs are not its to run. */
+static void reset_in_child(void) {
+  gyre_list_splice(&pool.queue, &pool.slow_queue);
+  for (gyre_link *link; (link = gyre_list_pop(&pool.queue));)
+    job_of(link)->source.state = 0;
+  gyre_list_init(&pool.sleepers);
+  pool.running = pool.running_slow = pool.thread_count = 0;
+  pool.load = 0;
+  pool.calling = pool.closing = false;
+  unlock_pool();
+}
+
+int pool_submit(gyre_job *job, unsigned flags) {
+  lock_pool();
+  if (!pool.forks_handled)
+    pool.forks_handled = pthread_atfork(lock_pool, unlock_pool, reset_in_child) == 0;
+  int error = pool.forks_handled ? 0 : -ENOMEM;
+  if (!error && pool.thread_count == 0)
+    error = start_thread();
+  if (error) {
+    unlock_pool();
+    return error;
+  }
+  job->source.state = JOB_QUEUED | JOB_LOADS | (flags & GYRE_JOB_SLOW ? JOB_SLOW : 0);
+  gyre_list_append(&pool.queue, &job->source.link);
+  add_load(1);
+  call_worker_and_unlock();
+  return 0;
+}
+
+bool pool_withdraw(gyre_job *job) {
+  lock_pool();
+  uint8_t state = job->source.state;
+  if (state & JOB_QUEUED)
+    gyre_list_remove(&job->source.link);
+  if (state & JOB_LOADS)
+    add_load(-1);
+  job->source.state = 0;
+  unlock_pool();
+  return (state & JOB_QUEUED) != 0;
+}
+
+int gyre_pool_configure(unsigned threads, const char *name) {
+  if (threads < 1 || threads > THREADS_MAX)
+    return -EINVAL;
+  lock_pool();
+  pool.size = threads;
+  if (name)
+    snprintf(pool.name, sizeof pool.name, "%s", name);
+  call_worker_and_unlock();
+  return 0;
+}
+
+bool gyre_pool_has_room(void) {
+  return atomic_load_explicit(&pool.load, memory_order_relaxed) < pool.size;
+}
+
+void gyre_pool_shutdown(void) {
+  lock_pool();
+  pool.closing = true;
+  for (gyre_link *link; (link = gyre_list_pop(&pool.sleepers));)
+    sem_post(&GYRE_CONTAINER_OF(link, struct worker, link)->call);
+  while (pool.thread_count > 0) {
+    pthread_t thread = pool.threads[--pool.thread_count];
+    unlock_pool();
+    if (!pthread_equal(thread, pthread_self())) /* a job may call exit */
+      pthread_join(thread, NULL);
+    lock_pool();
+  }
+  pool.closing = false;
+  unlock_pool();
+}

@@ -1,0 +1,57 @@
+/* Small services that the core and the built-in backends share. */
+#ifndef GYRE_SUPPORT_H
+#define GYRE_SUPPORT_H
+
+#include <gyre.h>
+
+#include <errno.h>
+#include <time.h>
+#include <unistd.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define UNLIKELY(condition) __builtin_expect((condition), 0)
+
+#define NS_PER_US 1000
+#define NS_PER_MS 1000000
+#define NS_PER_S 1000000000
+
+enum { ERROR_TEXT_SIZE = 384 };
+
+/* Sets the text of gyre_last_error, and returns `error`. */
+int fail_with(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void *allocate_zeroed(size_t size);
+/* Makes room for `needed` items, zeroing the new ones. Returns the array, or NULL. */
+void *grow_array(void *items, size_t *count, size_t needed, size_t item_size);
+
+/* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'. */
+void clean_name(char *clean, size_t size, const char *text, size_t length);
+
+/* S_IFREG and the like, without asking a file server. 0 on error. */
+mode_t file_type(int fd);
+
+/* A number that differs from the parent's in a forked child. 0 if it cannot be set up. */
+uint64_t fork_epoch(void);
+
+static inline ssize_t or_errno(ssize_t result) {
+  return result < 0 ? -errno : result;
+}
+
+#define RETRY_SYSCALL(call) or_errno(TEMP_FAILURE_RETRY(call))
+
+/* The value of an integer socket option, or 0 if the fd is no socket. */
+static inline int socket_option(int fd, int name) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  return getsockopt(fd, SOL_SOCKET, name, &value, &size) == 0 ? value : 0;
+}
+
+static inline uint64_t add_saturating(uint64_t a, uint64_t b) {
+  return a + b < a ? UINT64_MAX : a + b;
+}
+
+static inline struct timespec timespec_of(int64_t ns) {
+  return (struct timespec){.tv_sec = ns / NS_PER_S, .tv_nsec = ns % NS_PER_S};
+}
+
+#endif
