@@ -1,0 +1,92 @@
+/*
+ * What every handle and request shares.
+ *
+ * libuv's counts of active handles and requests are public, so this layer keeps them, and holds the
+ * core loop while either is above zero. The core sources of a handle are all unreferenced.
+ */
+#ifndef GYRE_UV_HANDLE_H
+#define GYRE_UV_HANDLE_H
+
+#include "layout.h"
+#include "os/alloc.h"
+
+#include <string.h>
+
+#define NS_PER_MS 1000000
+
+static inline gyre_loop *core_of(const uv_loop_t *loop) {
+  return loop_of(loop)->core;
+}
+
+/* Zeroes `size` bytes of the handle, all but `data`, and adds it to the loop. */
+static inline void handle_init(uv_loop_t *loop, struct handle *handle, uv_handle_type type,
+                               size_t size) {
+  memset(&handle->loop, 0, size - offsetof(struct handle, loop));
+  handle->loop = loop;
+  handle->type = type;
+  handle->flags = HANDLE_REF;
+  gyre_unref(core_of(loop), &handle->hook.source);
+  gyre_list_append(&loop_of(loop)->handles, &handle->link);
+}
+
+/* For an init call that fails after handle_init. */
+static inline void handle_forget(struct handle *handle) {
+  gyre_list_remove(&handle->link);
+}
+
+static inline void handle_set_flags(struct handle *handle, unsigned flags) {
+  const unsigned counted = HANDLE_ACTIVE | HANDLE_REF;
+  bool was = (handle->flags & counted) == counted;
+  bool is = (flags & counted) == counted;
+  struct loop *loop = loop_of(handle->loop);
+  handle->flags = flags;
+  if (is && !was && loop->active_handles++ == 0)
+    gyre_hold(loop->core);
+  if (was && !is && --loop->active_handles == 0)
+    gyre_unhold(loop->core);
+}
+
+static inline void handle_start(struct handle *handle) {
+  handle_set_flags(handle, handle->flags | HANDLE_ACTIVE);
+}
+
+static inline void handle_stop(struct handle *handle) {
+  handle_set_flags(handle, handle->flags & ~(unsigned)HANDLE_ACTIVE);
+}
+
+static inline bool handle_is_active(const struct handle *handle) {
+  return (handle->flags & HANDLE_ACTIVE) != 0;
+}
+
+static inline bool handle_is_closing(const struct handle *handle) {
+  return (handle->flags & (HANDLE_CLOSING | HANDLE_CLOSED)) != 0;
+}
+
+/* Keeps `data`, and clears the job. */
+static inline void request_init(struct request *request, uv_req_type type) {
+  request->type = type;
+  memset(&request->job, 0, sizeof request->job);
+}
+
+static inline void request_begin(uv_loop_t *loop) {
+  if (loop_of(loop)->active_requests++ == 0)
+    gyre_hold(core_of(loop));
+}
+
+/* Call it just before the request's callback. */
+static inline void request_end(uv_loop_t *loop) {
+  if (--loop_of(loop)->active_requests == 0)
+    gyre_unhold(core_of(loop));
+}
+
+/* work.c: hands the request's job to the pool and, on success, calls request_begin. */
+int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyre_job_fn run,
+                   gyre_job_cb callback);
+/* Sizes the pool from UV_THREADPOOL_SIZE, once. */
+void pool_prepare(void);
+
+/* Each type's part of uv_close, and of the close phase just before the close callback. */
+void hook_close(struct handle *handle);
+void async_close(struct handle *handle);
+
+#endif

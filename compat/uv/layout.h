@@ -1,0 +1,186 @@
+/*
+ * Where our state lives inside libuv's structs.
+ *
+ * The caller allocates those structs, so their sizes and public fields are fixed. Each overlay
+ * below covers one of them, and names the private bytes in our own way. libuv's private field names
+ * change between versions and are never used. An offset that is pinned here is one that real
+ * programs read or write.
+ */
+#ifndef GYRE_UV_LAYOUT_H
+#define GYRE_UV_LAYOUT_H
+
+#include "newer.h"
+
+#include <gyre.h>
+
+_Static_assert(sizeof(void *) == 8, "the overlays are laid out for 64-bit Linux");
+
+/* Checks that `struct ours` fits in `theirs`, and defines ours_of() to convert a pointer. */
+#define OVERLAY(ours, theirs)                                                                      \
+  _Static_assert(sizeof(struct ours) <= sizeof(theirs), #ours " outgrows " #theirs);               \
+  static inline struct ours *ours##_of(const theirs *outside) {                                    \
+    return (struct ours *)outside;                                                                 \
+  }                                                                                                \
+  _Static_assert(true, "")
+#define PINNED(ours, field, offset)                                                                \
+  _Static_assert(offsetof(struct ours, field) == (offset), #ours "." #field " has moved")
+
+/* ---- The loop ---- */
+
+struct loop {
+  void *data;
+  unsigned active_handles;
+  gyre_link handles;
+  size_t active_requests;
+  gyre_loop *core;
+  unsigned stop_flag;
+  int spare_fd; /* given up to turn connections away when fds run out */
+  bool coalesces_writes;
+};
+OVERLAY(loop, uv_loop_t);
+PINNED(loop, active_handles, offsetof(uv_loop_t, active_handles));
+PINNED(loop, active_requests, offsetof(uv_loop_t, active_reqs));
+PINNED(loop, stop_flag, offsetof(uv_loop_t, stop_flag));
+
+/* ---- Handles ---- */
+
+/* uvloop sets HANDLE_READABLE itself, and BIND copies the whole word between handles. */
+enum {
+  HANDLE_CLOSING = 0x1,
+  HANDLE_CLOSED = 0x2,
+  HANDLE_ACTIVE = 0x4,
+  HANDLE_REF = 0x8,
+  HANDLE_SHUT = 0x200,
+  HANDLE_READING = 0x1000,
+  HANDLE_BOUND = 0x2000,
+  HANDLE_READABLE = 0x4000,
+  HANDLE_WRITABLE = 0x8000,
+  HANDLE_BLOCKING_WRITES = 0x100000,
+  HANDLE_IPV6 = 0x400000,
+  HANDLE_OWN_FLAG = 0x1000000, /* this bit and those above belong to each type of handle */
+};
+
+struct handle {
+  void *data;
+  uv_loop_t *loop;
+  uv_handle_type type;
+  uv_close_cb close_cb;
+  gyre_link link;
+  /* The handle's own source while it is open, and then the task that finishes closing it. */
+  union {
+    gyre_hook hook;
+    gyre_timer timer;
+    gyre_async async;
+  };
+  unsigned flags;
+};
+OVERLAY(handle, uv_handle_t);
+PINNED(handle, close_cb, 24);
+PINNED(handle, flags, 88);
+
+struct timer {
+  struct handle handle;
+  uv_timer_cb callback;
+  uint64_t repeat_ms;
+  uint64_t unused[2];
+  uint64_t due_ms; /* Node.js reads it for its diagnostics */
+};
+OVERLAY(timer, uv_timer_t);
+PINNED(timer, due_ms, 128);
+
+/* Idle, prepare and check handles. */
+struct phase_hook {
+  struct handle handle;
+  union {
+    uv_idle_cb idle;
+    uv_prepare_cb prepare;
+    uv_check_cb check;
+  };
+};
+OVERLAY(phase_hook, uv_idle_t);
+
+struct async {
+  struct handle handle;
+  uv_async_cb callback;
+};
+OVERLAY(async, uv_async_t);
+
+struct poller {
+  struct handle handle;
+  uv_poll_cb callback;
+  uint64_t unused[2];
+  gyre_watcher watcher;
+};
+OVERLAY(poller, uv_poll_t);
+PINNED(poller, watcher.fd, 152);
+
+/* ---- Streams ---- */
+
+struct stream {
+  struct handle handle; /* its hook is the task that runs finished requests' callbacks */
+  size_t write_queue_size;
+  uv_alloc_cb alloc_cb;
+  uv_read_cb read_cb;
+  uv_connect_t *connecting;
+  uv_shutdown_t *shutting_down;
+  uv_connection_cb connection_cb;
+  struct passed_fds *passed_fds;
+  gyre_watcher watcher; /* watcher.fd is the stream's fd, or -1 */
+  gyre_link writes;
+  gyre_link finished_writes;
+  int delayed_error;
+  int accepted_fd;
+  bool listens;
+  bool not_a_socket;
+  bool write_blocked; /* the kernel has no room */
+};
+OVERLAY(stream, uv_stream_t);
+PINNED(stream, read_cb, offsetof(uv_stream_t, read_cb));
+PINNED(stream, watcher.fd, 184);
+
+struct pipe {
+  union {
+    struct stream stream;
+    char stream_bytes[sizeof(uv_stream_t)];
+  };
+  int ipc;
+  char *bound_name;
+};
+OVERLAY(pipe, uv_pipe_t);
+PINNED(pipe, ipc, offsetof(uv_pipe_t, ipc));
+PINNED(pipe, bound_name, 256);
+
+/* ---- Requests ---- */
+
+struct request {
+  void *data;
+  uv_req_type type;
+  gyre_job job; /* for those that can go to the pool */
+};
+OVERLAY(request, uv_req_t);
+
+struct write {
+  struct request request;
+  uv_write_cb callback;
+  uv_stream_t *send_handle;
+  uv_stream_t *stream;
+  gyre_link link;
+  uv_buf_t *buffers; /* `inline_buffers`, or allocated */
+  unsigned next, count;
+  int status;
+  uv_buf_t inline_buffers[4];
+};
+OVERLAY(write, uv_write_t);
+PINNED(write, stream, offsetof(uv_write_t, handle));
+
+/* ---- UDP ---- */
+
+/* ---- Terminals ---- */
+
+/* ---- Signals and processes ---- */
+
+/* ---- Files ---- */
+
+/* ---- Name look-ups and random bytes ---- */
+
+#endif

@@ -1,0 +1,141 @@
+/* uv_loop_t: a shell around a core loop whose clock counts whole milliseconds. */
+#include "handle.h"
+
+#include <gyre/uv.h>
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static uv_loop_t default_loop_memory;
+static uv_loop_t *default_loop;
+
+int uv_loop_init(uv_loop_t *outside) {
+  struct loop *loop = loop_of(outside);
+  void *data = loop->data;
+  memset(outside, 0, sizeof *outside);
+  loop->data = data;
+  loop->spare_fd = -1;
+  gyre_list_init(&loop->handles);
+  const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
+  int error = gyre_loop_create(&options, &loop->core);
+  if (!error)
+    loop->coalesces_writes = gyre_loop_setting(loop->core, "coalesce_writes", 0);
+  return error;
+}
+
+int uv_loop_close(uv_loop_t *outside) {
+  struct loop *loop = loop_of(outside);
+  if (loop->active_requests > 0 || !gyre_list_empty(&loop->handles))
+    return UV_EBUSY;
+  if (!loop->core)
+    return 0;
+  int error = gyre_loop_destroy(loop->core);
+  if (error)
+    return error;
+  loop->core = NULL;
+  if (loop->spare_fd >= 0)
+    close(loop->spare_fd);
+  if (outside == default_loop)
+    default_loop = NULL;
+  return 0;
+}
+
+int uv_loop_fork(uv_loop_t *loop) {
+  return gyre_loop_fork(core_of(loop));
+}
+
+uv_loop_t *uv_default_loop(void) {
+  if (!default_loop && uv_loop_init(&default_loop_memory) == 0)
+    default_loop = &default_loop_memory;
+  return default_loop;
+}
+
+uv_loop_t *uv_loop_new(void) {
+  uv_loop_t *loop = mem_calloc(1, sizeof *loop);
+  if (loop && uv_loop_init(loop) != 0) {
+    mem_free(loop);
+    return NULL;
+  }
+  return loop;
+}
+
+void uv_loop_delete(uv_loop_t *loop) {
+  if (uv_loop_close(loop) == 0 && loop != &default_loop_memory)
+    mem_free(loop);
+}
+
+int uv_loop_configure(uv_loop_t *loop, uv_loop_option option, ...) {
+  if (option == UV_METRICS_IDLE_TIME) {
+    gyre_measure_idle(core_of(loop));
+    return 0;
+  }
+  /* Accepted and not acted on: SQPOLL would run requests with credentials that were dropped. */
+  if (option == UV_LOOP_USE_IO_URING_SQPOLL)
+    return 0;
+  if (option != UV_LOOP_BLOCK_SIGNAL)
+    return UV_ENOSYS;
+  va_list arguments;
+  va_start(arguments, option);
+  int signal_number = va_arg(arguments, int);
+  va_end(arguments);
+  return signal_number == SIGPROF ? gyre_loop_block_signal(core_of(loop), SIGPROF) : UV_EINVAL;
+}
+
+int uv_run(uv_loop_t *outside, uv_run_mode mode) {
+  struct loop *loop = loop_of(outside);
+  int alive = gyre_run(loop->core, (gyre_run_mode)mode);
+  if (alive < 0) { /* any value that this returned would mean "run me again" or "all done" */
+    fprintf(stderr, "gyre: %s\n", gyre_last_error());
+    abort();
+  }
+  if (loop->stop_flag)
+    loop->stop_flag = 0;
+  return alive;
+}
+
+void uv_stop(uv_loop_t *loop) {
+  loop_of(loop)->stop_flag = 1;
+  gyre_stop(core_of(loop));
+}
+
+int uv_loop_alive(const uv_loop_t *loop) {
+  return core_of(loop) && gyre_alive(core_of(loop));
+}
+
+uint64_t uv_now(const uv_loop_t *loop) {
+  return gyre_now_ns(core_of(loop)) / NS_PER_MS;
+}
+
+void uv_update_time(uv_loop_t *loop) {
+  gyre_update_time(core_of(loop));
+}
+
+int uv_backend_fd(const uv_loop_t *loop) {
+  int fd = core_of(loop) ? gyre_loop_fd(core_of(loop)) : -1;
+  return fd < 0 ? -1 : fd;
+}
+
+int uv_backend_timeout(const uv_loop_t *loop) {
+  int64_t timeout_ns = gyre_timeout_ns(core_of(loop));
+  return timeout_ns < 0 ? -1 : (int)(timeout_ns / NS_PER_MS);
+}
+
+int uv_metrics_info(uv_loop_t *loop, uv_metrics_t *metrics) {
+  gyre_counters counters;
+  gyre_loop_counters(core_of(loop), &counters, sizeof counters);
+  *metrics = (uv_metrics_t){counters.turns, counters.events, counters.events_waiting};
+  return 0;
+}
+
+uint64_t uv_metrics_idle_time(uv_loop_t *loop) {
+  return gyre_idle_ns(core_of(loop));
+}
+
+const char *gyre_uv_backend(const struct uv_loop_s *loop) {
+  return gyre_loop_backend(core_of(loop));
+}
+
+const char *gyre_uv_last_error(void) {
+  return gyre_last_error();
+}

@@ -1,0 +1,36 @@
+uv_include = include_directories('.')
+
+uv_sources = files(
+  'accessors.c',
+  'async.c',
+  'fd.c',
+  'handle.c',
+  'hook.c',
+  'loop.c',
+  'pipe.c',
+  'poll.c',
+  'stream.c',
+  'stream_accept.c',
+  'stream_read.c',
+  'stream_write.c',
+  'tcp.c',
+  'timer.c',
+  'work.c',
+)
+subdir('os')
+
+# The core is linked in, so that a preload brings one file and exports only libuv's names.
+drop_in = shared_library('uv', uv_sources,
+  soversion: '1',
+  include_directories: [public_include, uv_include],
+  link_with: core_parts,
+  dependencies: [uv_headers, core_link_deps, cc.find_library('m')],
+  gnu_symbol_visibility: 'hidden',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+    '-Wl,-Bsymbolic-functions',
+  ],
+  link_depends: 'exports.map',
+  install: true,
+  install_dir: get_option('libdir') / 'gyre',
+)

@@ -1,0 +1,4 @@
+uv_sources += files(
+  'alloc.c',
+  'version.c',
+)

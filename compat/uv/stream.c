@@ -1,0 +1,157 @@
+/* A stream's life: opening, watching, connecting and closing. */
+#include "stream.h"
+
+void stream_init(uv_loop_t *loop, struct stream *stream, uv_handle_type type, size_t size) {
+  handle_init(loop, &stream->handle, type, size);
+  gyre_unref(core_of(loop), &stream->watcher.source);
+  stream->watcher.fd = stream->accepted_fd = -1;
+  stream->not_a_socket = type == UV_TTY;
+  gyre_list_init(&stream->writes);
+  gyre_list_init(&stream->finished_writes);
+}
+
+int stream_open(struct stream *stream, int fd, unsigned flags) {
+  if (stream_fd(stream) >= 0 && stream_fd(stream) != fd)
+    return UV_EBUSY;
+  int error = stream->handle.type == UV_TCP ? tcp_apply_options(stream, fd) : 0;
+  if (error)
+    return error;
+  stream->handle.flags |= flags;
+  stream->watcher.fd = fd;
+  return 0;
+}
+
+static void finish_connect(struct stream *stream) {
+  int error = stream->delayed_error;
+  stream->delayed_error = 0;
+  if (!error) {
+    socklen_t size = sizeof error;
+    getsockopt(stream_fd(stream), SOL_SOCKET, SO_ERROR, &error, &size);
+    error = -error;
+  }
+  if (error == -EINPROGRESS)
+    return;
+  uv_connect_t *request = stream->connecting;
+  stream->connecting = NULL;
+  /* Writes that waited for the connection leave when it next shows room. */
+  stream->write_blocked = !error && !gyre_list_empty(&stream->writes);
+  stream_update(stream);
+  request_end(stream->handle.loop);
+  if (request->cb)
+    request->cb(request, error);
+  if (stream_fd(stream) < 0)
+    return;
+  if (error) {
+    stream_fail_writes(stream, UV_ECANCELED);
+    stream_run_write_callbacks(stream);
+  }
+  if (stream->shutting_down && gyre_list_empty(&stream->writes))
+    stream_defer(stream);
+}
+
+static void serve_writes(struct stream *stream) {
+  stream_write_queued(stream);
+  stream_run_write_callbacks(stream);
+  if (stream->shutting_down && gyre_list_empty(&stream->writes) &&
+      gyre_list_empty(&stream->finished_writes))
+    stream_finish_shutdown(stream);
+}
+
+static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
+  (void)core;
+  struct stream *stream = GYRE_CONTAINER_OF(watcher, struct stream, watcher);
+  if (events < 0) /* the transfer that follows names the cause */
+    events = GYRE_ERR;
+  if (stream->listens) {
+    stream_accept_one(stream);
+  } else if (stream->connecting) {
+    finish_connect(stream);
+  } else {
+    if (events & (GYRE_IN | GYRE_ERR | GYRE_HUP))
+      stream_read(stream, events);
+    if (stream_fd(stream) >= 0 && (events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)))
+      serve_writes(stream);
+  }
+}
+
+static void on_pending(gyre_loop *core, gyre_hook *hook) {
+  (void)core;
+  struct stream *stream = GYRE_CONTAINER_OF(hook, struct stream, handle.hook);
+  if (!stream->connecting)
+    serve_writes(stream);
+  else if (stream->delayed_error)
+    finish_connect(stream);
+}
+
+void stream_defer(struct stream *stream) {
+  if (!handle_is_closing(&stream->handle))
+    gyre_defer(stream_core(stream), &stream->handle.hook, on_pending);
+}
+
+static uint32_t events_wanted(const struct stream *stream) {
+  if (stream->listens) /* a connection that nobody has accepted holds back the next */
+    return stream->accepted_fd < 0 ? GYRE_IN | GYRE_UNPINNED : 0;
+  bool awaits_room = stream->write_blocked || (stream->connecting && !stream->delayed_error);
+  return (stream->handle.flags & HANDLE_READING ? GYRE_IN : 0) | (awaits_room ? GYRE_OUT : 0);
+}
+
+int stream_update(struct stream *stream) {
+  gyre_watcher *watcher = &stream->watcher;
+  uint32_t events = watcher->fd < 0 ? 0 : events_wanted(stream);
+  if (events)
+    return gyre_watcher_start(stream_core(stream), watcher, watcher->fd, events | GYRE_HINT,
+                              on_ready);
+  gyre_watcher_pause(stream_core(stream), watcher);
+  return 0;
+}
+
+void stream_await_connect(struct stream *stream, uv_connect_t *req, uv_connect_cb cb, int error) {
+  req->type = UV_CONNECT;
+  req->cb = cb;
+  req->handle = (uv_stream_t *)stream;
+  request_begin(stream->handle.loop);
+  stream->connecting = req;
+  stream->delayed_error = error;
+  if (!error)
+    stream->delayed_error = stream_update(stream);
+  if (stream->delayed_error)
+    stream_defer(stream);
+}
+
+void stream_close(struct stream *stream) {
+  gyre_watcher_stop(stream_core(stream), &stream->watcher);
+  gyre_hook_stop(stream_core(stream), &stream->handle.hook);
+  if (stream_fd(stream) > STDERR_FILENO)
+    close(stream_fd(stream));
+  stream->watcher.fd = -1;
+  uv_read_stop((uv_stream_t *)stream);
+  handle_stop(&stream->handle);
+  stream->handle.flags &= ~(unsigned)(HANDLE_READABLE | HANDLE_WRITABLE);
+  stream_close_passed_fds(stream);
+}
+
+void stream_finish_closing(struct stream *stream) {
+  uv_connect_t *request = stream->connecting;
+  if (request) {
+    stream->connecting = NULL;
+    request_end(stream->handle.loop);
+    if (request->cb)
+      request->cb(request, UV_ECANCELED);
+  }
+  stream_fail_writes(stream, UV_ECANCELED);
+  stream_run_write_callbacks(stream);
+  if (stream->shutting_down)
+    stream_finish_shutdown(stream);
+}
+
+int uv_is_readable(const uv_stream_t *handle) {
+  return (stream_of(handle)->handle.flags & HANDLE_READABLE) != 0;
+}
+
+int uv_is_writable(const uv_stream_t *handle) {
+  return (stream_of(handle)->handle.flags & HANDLE_WRITABLE) != 0;
+}
+
+int uv_stream_set_blocking(uv_stream_t *handle, int blocking) {
+  return fd_set_nonblocking(stream_fd(stream_of(handle)), !blocking);
+}

@@ -1,0 +1,129 @@
+/* Connections that arrive: at a listener, or as fds over an IPC pipe. */
+#include "stream.h"
+
+/* Those behind `accepted_fd`, which is the next to be accepted. */
+struct passed_fds {
+  size_t count, capacity;
+  int fds[];
+};
+
+static void reserve_spare_fd(struct loop *loop) {
+  if (loop->spare_fd < 0)
+    loop->spare_fd = open("/", O_PATH | O_CLOEXEC);
+}
+
+int uv_listen(uv_stream_t *outside, int backlog, uv_connection_cb cb) {
+  struct stream *stream = stream_of(outside);
+  int error = UV_EINVAL;
+  if (handle_is_closing(&stream->handle))
+    return UV_EINVAL;
+  if (outside->type == UV_TCP)
+    error = tcp_prepare_to_listen(stream);
+  else if (outside->type == UV_NAMED_PIPE && stream_fd(stream) >= 0 && !stream_is_ipc(stream))
+    error = 0;
+  if (error || (error = (int)or_error(listen(stream_fd(stream), backlog))))
+    return error;
+  reserve_spare_fd(loop_of(outside->loop));
+  stream->connection_cb = cb;
+  stream->listens = true;
+  if ((error = stream_update(stream)))
+    return error;
+  stream->handle.flags |= HANDLE_BOUND;
+  handle_start(&stream->handle);
+  return 0;
+}
+
+static int accept_from(const struct stream *server) {
+  return (int)RETRY(accept4(stream_fd(server), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+/* Out of fds, the listener would stay readable and the loop would spin. The spare fd makes room to
+ * accept those who wait and hang up on them. */
+static void turn_away(const struct stream *server) {
+  struct loop *loop = loop_of(server->handle.loop);
+  if (loop->spare_fd >= 0) {
+    close(loop->spare_fd);
+    loop->spare_fd = -1;
+    for (int fd; (fd = accept_from(server)) >= 0;)
+      close(fd);
+  }
+  reserve_spare_fd(loop);
+}
+
+void stream_accept_one(struct stream *server) {
+  int fd = accept_from(server);
+  if (fd == UV_EMFILE || fd == UV_ENFILE)
+    turn_away(server);
+  if (fd < 0)
+    return;
+  server->accepted_fd = fd;
+  if (server->connection_cb)
+    server->connection_cb((uv_stream_t *)server, 0);
+  if (server->accepted_fd >= 0)
+    stream_update(server);
+}
+
+int stream_add_passed_fd(struct stream *stream, int fd) {
+  if (stream->accepted_fd < 0) {
+    stream->accepted_fd = fd;
+    return 0;
+  }
+  struct passed_fds *passed = stream->passed_fds;
+  size_t count = passed ? passed->count : 0;
+  if (!passed || count == passed->capacity) {
+    size_t capacity = 2 * count + 8;
+    if (!(passed = mem_realloc(passed, sizeof *passed + capacity * sizeof fd))) {
+      close(fd);
+      return UV_ENOMEM;
+    }
+    passed->capacity = capacity;
+    stream->passed_fds = passed;
+  }
+  passed->fds[count] = fd;
+  passed->count = count + 1;
+  return 0;
+}
+
+static int take_accepted_fd(struct stream *stream) {
+  int fd = stream->accepted_fd;
+  struct passed_fds *passed = stream->passed_fds;
+  stream->accepted_fd = -1;
+  if (passed && passed->count > 0) {
+    stream->accepted_fd = passed->fds[0];
+    memmove(passed->fds, passed->fds + 1, --passed->count * sizeof fd);
+  }
+  return fd;
+}
+
+void stream_close_passed_fds(struct stream *stream) {
+  while (stream->accepted_fd >= 0)
+    close(take_accepted_fd(stream));
+  mem_free(stream->passed_fds);
+  stream->passed_fds = NULL;
+}
+
+int uv_accept(uv_stream_t *listener, uv_stream_t *client) {
+  struct stream *server = stream_of(listener);
+  if (server->accepted_fd < 0)
+    return UV_EAGAIN;
+  if (client->type != UV_TCP && client->type != UV_NAMED_PIPE && client->type != UV_UDP)
+    return UV_EINVAL;
+  int fd = take_accepted_fd(server);
+  int error = client->type == UV_UDP
+                  ? UV_ENOSYS /* UDP: uv_udp_open */
+                  : stream_open(stream_of(client), fd, HANDLE_READABLE | HANDLE_WRITABLE);
+  if (error)
+    close(fd);
+  else
+    stream_of(client)->handle.flags |= HANDLE_BOUND;
+  if (server->listens && !gyre_active(&server->watcher.source))
+    stream_update(server);
+  return error;
+}
+
+int uv_pipe_pending_count(uv_pipe_t *handle) {
+  const struct stream *stream = &pipe_of(handle)->stream;
+  if (!handle->ipc || stream->accepted_fd < 0)
+    return 0;
+  return 1 + (stream->passed_fds ? (int)stream->passed_fds->count : 0);
+}

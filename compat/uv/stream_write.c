@@ -1,0 +1,258 @@
+/* Writing to a stream, and shutting it down. Callbacks wait for the pending phase. */
+#include "stream.h"
+
+#include <limits.h>
+#include <poll.h>
+
+enum { WRITES_PER_TURN = 32, COALESCED_PIECES = 256 };
+
+static size_t total_size(const uv_buf_t *buffers, size_t count) {
+  size_t size = 0;
+  for (size_t i = 0; i < count; i++)
+    size += buffers[i].len;
+  return size;
+}
+
+static struct write *write_at(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, struct write, link);
+}
+
+static int check_writable(const struct stream *stream, const uv_stream_t *send_handle) {
+  if (stream_fd(stream) < 0)
+    return UV_EBADF;
+  if (!(stream->handle.flags & HANDLE_WRITABLE))
+    return UV_EPIPE;
+  if (!send_handle)
+    return 0;
+  if (!stream_is_ipc(stream))
+    return UV_EINVAL;
+  int fd;
+  return uv_fileno((const uv_handle_t *)send_handle, &fd) == 0 ? 0 : UV_EBADF;
+}
+
+static ssize_t send_with_fd(int socket, struct iovec *pieces, size_t count,
+                            const uv_stream_t *send_handle) {
+  int fd;
+  if (uv_fileno((const uv_handle_t *)send_handle, &fd) != 0)
+    return UV_EBADF;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
+  struct msghdr message = {.msg_iov = pieces,
+                           .msg_iovlen = count,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
+  struct cmsghdr *header = CMSG_FIRSTHDR(&message);
+  *header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+  memcpy(CMSG_DATA(header), &fd, sizeof fd);
+  return RETRY(sendmsg(socket, &message, 0));
+}
+
+/* It blocks if the fd does, and raises SIGPIPE, as write(2) would. */
+static ssize_t transmit(struct stream *stream, const uv_buf_t *buffers, size_t count,
+                        const uv_stream_t *send_handle) {
+  struct iovec *pieces = (struct iovec *)buffers;
+  int fd = stream_fd(stream);
+  count = count < IOV_MAX ? count : IOV_MAX;
+  ssize_t sent = -ENOTSOCK;
+  if (send_handle)
+    sent = send_with_fd(fd, pieces, count, send_handle);
+  else if (!stream->not_a_socket)
+    sent = gyre_try_send(stream_core(stream), fd, pieces, count, 0);
+  if (sent == -ENOTSOCK && !send_handle) {
+    stream->not_a_socket = true;
+    sent = RETRY(count == 1 ? write(fd, pieces->iov_base, pieces->iov_len)
+                            : writev(fd, pieces, (int)count));
+  }
+  return sent == UV_ENOBUFS ? UV_EAGAIN : sent;
+}
+
+static void finish_write(struct stream *stream, struct write *write, int status) {
+  write->status = status;
+  gyre_list_remove(&write->link);
+  gyre_list_append(&stream->finished_writes, &write->link);
+  stream_defer(stream);
+}
+
+/* Counts `sent` bytes against the request, and returns those that belong to later ones. */
+static size_t consume(struct stream *stream, struct write *write, size_t sent) {
+  for (; write->next < write->count; write->next++) {
+    uv_buf_t *buffer = &write->buffers[write->next];
+    size_t share = sent < buffer->len ? sent : buffer->len;
+    stream->write_queue_size -= share;
+    sent -= share;
+    buffer->len -= share;
+    if (buffer->len > 0) {
+      buffer->base += share;
+      return 0;
+    }
+  }
+  finish_write(stream, write, 0);
+  return sent;
+}
+
+/* The coalesce_writes setting: as many queued requests as fit leave in one call. */
+static ssize_t transmit_together(struct stream *stream, size_t *requests) {
+  uv_buf_t pieces[COALESCED_PIECES];
+  size_t count = 0;
+  GYRE_LIST_EACH (link, &stream->writes) {
+    const struct write *write = write_at(link);
+    size_t left = write->count - write->next;
+    if (count + left > COALESCED_PIECES)
+      break;
+    memcpy(&pieces[count], &write->buffers[write->next], left * sizeof *pieces);
+    count += left;
+    ++*requests;
+  }
+  return transmit(stream, pieces, count, NULL);
+}
+
+static bool coalesces(const struct stream *stream) {
+  return loop_of(stream->handle.loop)->coalesces_writes && stream->handle.type == UV_TCP;
+}
+
+/* Returns 0 if the first request has left, UV_EAGAIN if it needs more room, or its error. */
+static int write_first(struct stream *stream) {
+  struct write *first = write_at(stream->writes.next);
+  size_t left = first->count - first->next;
+  size_t requests = 0;
+  ssize_t sent = coalesces(stream) && left <= COALESCED_PIECES
+                     ? transmit_together(stream, &requests)
+                     : transmit(stream, &first->buffers[first->next], left, first->send_handle);
+  if (sent == UV_EAGAIN)
+    return UV_EAGAIN;
+  if (sent < 0) {
+    finish_write(stream, first, (int)sent);
+    return (int)sent;
+  }
+  first->send_handle = NULL;
+  size_t rest = consume(stream, first, (size_t)sent);
+  bool finished = first->next == first->count;
+  for (; finished && requests > 1 && rest > 0; requests--)
+    rest = consume(stream, write_at(stream->writes.next), rest);
+  return finished ? 0 : UV_EAGAIN;
+}
+
+void stream_write_queued(struct stream *stream) {
+  bool blocked = false;
+  for (int writes = 0; !gyre_list_empty(&stream->writes) && !blocked;) {
+    int status = write_first(stream);
+    if (status == 0)
+      blocked = ++writes > WRITES_PER_TURN && !gyre_list_empty(&stream->writes);
+    else if (status != UV_EAGAIN) /* its callback comes before the next attempt */
+      break;
+    else if (stream->handle.flags & HANDLE_BLOCKING_WRITES)
+      poll(&(struct pollfd){.fd = stream_fd(stream), .events = POLLOUT}, 1, -1);
+    else
+      blocked = true;
+  }
+  if (blocked == stream->write_blocked)
+    return;
+  stream->write_blocked = blocked;
+  int error = stream_update(stream);
+  if (error && blocked) {
+    stream->write_blocked = false;
+    stream_fail_writes(stream, error);
+  }
+}
+
+void stream_fail_writes(struct stream *stream, int error) {
+  while (!gyre_list_empty(&stream->writes))
+    finish_write(stream, write_at(stream->writes.next), error);
+}
+
+void stream_run_write_callbacks(struct stream *stream) {
+  gyre_link round;
+  gyre_list_take(&round, &stream->finished_writes);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    struct write *write = write_at(link);
+    stream->write_queue_size -=
+        total_size(&write->buffers[write->next], write->count - write->next);
+    if (write->buffers != write->inline_buffers)
+      mem_free(write->buffers);
+    request_end(stream->handle.loop);
+    if (write->callback)
+      write->callback((uv_write_t *)write, write->status);
+  }
+}
+
+int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs,
+              uv_stream_t *send_handle, uv_write_cb cb) {
+  struct stream *stream = stream_of(handle);
+  struct write *write = write_of(req);
+  int error = nbufs > 0 ? check_writable(stream, send_handle) : UV_EINVAL;
+  if (error)
+    return error;
+  bool fits = nbufs <= sizeof write->inline_buffers / sizeof *bufs;
+  if (!(write->buffers = fits ? write->inline_buffers : mem_alloc(nbufs * sizeof *bufs)))
+    return UV_ENOMEM;
+  memcpy(write->buffers, bufs, nbufs * sizeof *bufs);
+  write->request.type = UV_WRITE;
+  write->callback = cb;
+  write->send_handle = send_handle;
+  write->stream = handle;
+  write->next = 0;
+  write->count = nbufs;
+  request_begin(handle->loop);
+  bool first_in_line = stream->write_queue_size == 0;
+  stream->write_queue_size += total_size(bufs, nbufs);
+  gyre_list_append(&stream->writes, &write->link);
+  if (stream->connecting || stream->write_blocked)
+    return 0;
+  if (first_in_line && !coalesces(stream))
+    stream_write_queued(stream);
+  else
+    stream_defer(stream);
+  return 0;
+}
+
+int uv_write(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs,
+             uv_write_cb cb) {
+  return uv_write2(req, handle, bufs, nbufs, NULL, cb);
+}
+
+int uv_try_write2(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs,
+                  uv_stream_t *send_handle) {
+  struct stream *stream = stream_of(handle);
+  if (stream->connecting || stream->write_queue_size > 0)
+    return UV_EAGAIN;
+  int error = nbufs > 0 ? check_writable(stream, NULL) : UV_EINVAL;
+  if (error)
+    return error;
+  return coalesces(stream) ? UV_EAGAIN : (int)transmit(stream, bufs, nbufs, send_handle);
+}
+
+int uv_try_write(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs) {
+  return uv_try_write2(handle, bufs, nbufs, NULL);
+}
+
+size_t uv_stream_get_write_queue_size(const uv_stream_t *stream) {
+  return stream->write_queue_size;
+}
+
+int uv_shutdown(uv_shutdown_t *req, uv_stream_t *handle, uv_shutdown_cb cb) {
+  struct stream *stream = stream_of(handle);
+  if ((stream->handle.flags & (HANDLE_WRITABLE | HANDLE_SHUT)) != HANDLE_WRITABLE ||
+      stream->shutting_down || handle_is_closing(&stream->handle))
+    return UV_ENOTCONN;
+  req->type = UV_SHUTDOWN;
+  req->handle = handle;
+  req->cb = cb;
+  request_begin(handle->loop);
+  stream->shutting_down = req;
+  stream->handle.flags &= ~(unsigned)HANDLE_WRITABLE;
+  if (!stream->connecting && gyre_list_empty(&stream->writes))
+    stream_defer(stream);
+  return 0;
+}
+
+void stream_finish_shutdown(struct stream *stream) {
+  uv_shutdown_t *request = stream->shutting_down;
+  stream->shutting_down = NULL;
+  request_end(stream->handle.loop);
+  int error = handle_is_closing(&stream->handle)
+                  ? UV_ECANCELED
+                  : (int)or_error(shutdown(stream_fd(stream), SHUT_WR));
+  if (!error)
+    stream->handle.flags |= HANDLE_SHUT;
+  if (request->cb)
+    request->cb(request, error);
+}

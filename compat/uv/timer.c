@@ -1,0 +1,70 @@
+#include "handle.h"
+
+int uv_timer_init(uv_loop_t *loop, uv_timer_t *handle) {
+  handle_init(loop, &timer_of(handle)->handle, UV_TIMER, sizeof(struct timer));
+  return 0;
+}
+
+static void fire(gyre_loop *core, gyre_timer *fired);
+
+static void arm(struct timer *timer, uint64_t timeout_ms) {
+  gyre_loop *core = core_of(timer->handle.loop);
+  uint64_t deadline_ns;
+  if (__builtin_add_overflow(gyre_now_ns(core) / NS_PER_MS, timeout_ms, &timer->due_ms))
+    timer->due_ms = UINT64_MAX;
+  if (__builtin_mul_overflow(timer->due_ms, NS_PER_MS, &deadline_ns))
+    deadline_ns = UINT64_MAX;
+  gyre_timer_start_at(core, &timer->handle.timer, deadline_ns, fire);
+  handle_start(&timer->handle);
+}
+
+static void fire(gyre_loop *core, gyre_timer *fired) {
+  (void)core;
+  struct timer *timer = GYRE_CONTAINER_OF(fired, struct timer, handle.timer);
+  if (timer->repeat_ms)
+    arm(timer, timer->repeat_ms);
+  else
+    handle_stop(&timer->handle);
+  timer->callback((uv_timer_t *)timer);
+}
+
+int uv_timer_start(uv_timer_t *handle, uv_timer_cb cb, uint64_t timeout, uint64_t repeat) {
+  struct timer *timer = timer_of(handle);
+  if (!cb || handle_is_closing(&timer->handle))
+    return UV_EINVAL;
+  timer->callback = cb;
+  timer->repeat_ms = repeat;
+  arm(timer, timeout);
+  return 0;
+}
+
+int uv_timer_stop(uv_timer_t *outside) {
+  struct handle *handle = &timer_of(outside)->handle;
+  if (handle_is_active(handle)) {
+    gyre_timer_stop(core_of(handle->loop), &handle->timer);
+    handle_stop(handle);
+  }
+  return 0;
+}
+
+int uv_timer_again(uv_timer_t *handle) {
+  struct timer *timer = timer_of(handle);
+  if (!timer->callback)
+    return UV_EINVAL;
+  if (timer->repeat_ms && !handle_is_closing(&timer->handle))
+    arm(timer, timer->repeat_ms);
+  return 0;
+}
+
+void uv_timer_set_repeat(uv_timer_t *handle, uint64_t repeat) {
+  timer_of(handle)->repeat_ms = repeat;
+}
+
+uint64_t uv_timer_get_repeat(const uv_timer_t *handle) {
+  return timer_of(handle)->repeat_ms;
+}
+
+uint64_t uv_timer_get_due_in(const uv_timer_t *handle) {
+  uint64_t now_ms = uv_now(handle->loop);
+  return timer_of(handle)->due_ms > now_ms ? timer_of(handle)->due_ms - now_ms : 0;
+}

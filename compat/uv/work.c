@@ -1,0 +1,76 @@
+/* Requests that run on the worker pool. */
+#include "handle.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+enum { POOL_SIZE_DEFAULT = 4, POOL_SIZE_MAX = 1024 };
+
+static void configure_pool(void) {
+  const char *text = secure_getenv("UV_THREADPOOL_SIZE");
+  unsigned long size = text ? (unsigned long)strtol(text, NULL, 10) : POOL_SIZE_DEFAULT;
+  gyre_pool_configure(size == 0              ? 1
+                      : size > POOL_SIZE_MAX ? POOL_SIZE_MAX
+                                             : (unsigned)size,
+                      "libuv-worker");
+}
+
+void pool_prepare(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, configure_pool);
+}
+
+int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyre_job_fn run,
+                   gyre_job_cb callback) {
+  pool_prepare();
+  int error = gyre_job_submit(core_of(loop), &request->job, flags, run, callback);
+  if (!error)
+    request_begin(loop);
+  return error;
+}
+
+static uv_work_t *work_of(gyre_job *job) {
+  return (uv_work_t *)GYRE_CONTAINER_OF(job, struct request, job);
+}
+
+static void run_work(gyre_job *job) {
+  work_of(job)->work_cb(work_of(job));
+}
+
+static void finish_work(gyre_loop *core, gyre_job *job, int status) {
+  (void)core;
+  uv_work_t *work = work_of(job);
+  request_end(work->loop);
+  if (work->after_work_cb)
+    work->after_work_cb(work, status);
+}
+
+int uv_queue_work(uv_loop_t *loop, uv_work_t *req, uv_work_cb work_cb,
+                  uv_after_work_cb after_work_cb) {
+  if (!work_cb)
+    return UV_EINVAL;
+  struct request *request = request_of((uv_req_t *)req);
+  request_init(request, UV_WORK);
+  req->loop = loop;
+  req->work_cb = work_cb;
+  req->after_work_cb = after_work_cb;
+  return request_submit(loop, request, 0, run_work, finish_work);
+}
+
+int uv_cancel(uv_req_t *req) {
+  switch (req->type) {
+  case UV_FS:
+  case UV_GETADDRINFO:
+  case UV_GETNAMEINFO:
+  case UV_RANDOM:
+  case UV_WORK:
+    return gyre_job_cancel(&request_of(req)->job);
+  default:
+    return UV_EINVAL;
+  }
+}
+
+/* At exit too, so that queued writes reach their files and no worker outlives the library. */
+__attribute__((destructor)) void uv_library_shutdown(void) {
+  gyre_pool_shutdown();
+}

@@ -1,0 +1,71 @@
+/*
+ * What every test program shares.
+ *
+ * A program runs once per backend, and $GYRE_BACKEND says which. A program written against libuv's
+ * API also runs on real libuv, where that variable is unset. No test asks which one it is on.
+ */
+#ifndef GYRE_TESTS_CHECK_H
+#define GYRE_TESTS_CHECK_H
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+
+#include <errno.h>
+#include <netinet/in.h>
+#include <string.h>
+#include <unistd.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define MS 1000000ULL /* in nanoseconds */
+
+#define assert_ok(call) assert_int_equal((call), 0)
+
+/* Defines a test. It runs between fixture_begin and fixture_end, in a scratch directory of its own,
+ * and fails if it leaks an fd or takes a minute. `PROGRAM PATTERN` runs those that match. */
+#define TEST(name)                                                                                 \
+  static void name(void);                                                                          \
+  __attribute__((constructor)) static void register_##name(void) {                                 \
+    register_test(#name, name);                                                                    \
+  }                                                                                                \
+  static void name(void)
+
+void register_test(const char *name, void (*body)(void));
+
+/* Supplied by native.c or libuv.c. What fixture_prepare opens does not count as a leak. */
+void fixture_prepare(void);
+void fixture_begin(void);
+void fixture_end(void);
+
+/* Fails unless `name` is the backend that $GYRE_BACKEND asks for. */
+void assert_backend(const char *name);
+
+/* A log of callbacks, as words: note("timer"); note("read%d", 3); assert_notes("timer read3"). */
+void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
+/* Also empties the log. */
+void assert_notes(const char *expected);
+
+uint64_t clock_ns(void);
+void sleep_ms(unsigned ms);
+int count_open_fds(void);
+
+/* All of these are non-blocking, and on loopback. */
+void make_socket_pair(int fds[2]);
+void make_tcp_pair(int fds[2]);
+int make_listener(struct sockaddr_in *address);
+/* An address where nothing listens. */
+struct sockaddr_in unused_address(void);
+/* A connected, blocking socket. */
+int connect_to(const struct sockaddr_in *address);
+/* Writes until EAGAIN, and returns how much. */
+size_t fill_socket(int fd);
+void write_file(const char *path, const void *bytes, size_t size);
+
+/* Runs `body` in a forked child, and fails if it does. Assertions work there. */
+void run_in_child(void (*body)(void));
+
+#endif

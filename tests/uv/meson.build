@@ -1,0 +1,5 @@
+foreach name : [
+  'smoke',
+]
+  uv_tests += [['uv-' + name, executable(name, name + '.c', dependencies: uv_fixture)]]
+endforeach
