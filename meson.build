@@ -41,4 +41,13 @@ gyre_dep = declare_dependency(
   include_directories: public_include,
 )
 
+subdir('src/cli')
+gyre_command = executable('gyre', cli_sources,
+  c_args: cli_args,
+  include_directories: [public_include, include_directories('src/cli')],
+  link_with: core_parts,
+  dependencies: [core_link_deps, cli_deps],
+  install: true,
+)
+
 subdir('tests')

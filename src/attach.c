@@ -3,7 +3,9 @@
 
 #include "backend/select.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int64_t host_setting(gyre_host *host, const char *name, int64_t fallback) {
@@ -13,6 +15,17 @@ static int64_t host_setting(gyre_host *host, const char *name, int64_t fallback)
 static void host_explain(gyre_host *host, const char *text) {
   gyre_loop *loop = loop_of_host(host);
   snprintf(loop->reason, sizeof loop->reason, "%s", text);
+}
+
+/* Lets whoever started the program see that it ran on Gyre, and on which backend. */
+static void announce(gyre_loop *loop, const char *name) {
+  loop->backend_name = name;
+  const char *path = secure_getenv("GYRE_REPORT");
+  int fd = path ? open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666) : -1;
+  if (fd >= 0) {
+    dprintf(fd, "%d %s\n", (int)getpid(), name);
+    close(fd);
+  }
 }
 
 static void close_backends(gyre_loop *loop, bool forked) {
@@ -55,7 +68,7 @@ int attach_backend(gyre_loop *loop) {
   if (error)
     return error;
   const gyre_backend_type *type = loop->backend->type;
-  loop->backend_name = type->name;
+  announce(loop, type->name);
   loop->chose_backend = backend_is_auto(loop->wanted_backend) && type != &epoll_backend;
   if (type != &epoll_backend)
     error = open_side(loop);
@@ -90,7 +103,7 @@ int fall_back_to_epoll(gyre_loop *loop, const char *cause) {
     detach_backend(loop);
     return fail_with(error, "cannot fall back to epoll: %s", strerror(-error));
   }
-  loop->backend_name = epoll_backend.name;
+  announce(loop, epoll_backend.name);
   host_explain(&loop->host, reason);
   return 0;
 }

@@ -34,3 +34,13 @@ drop_in = shared_library('uv', uv_sources,
   install: true,
   install_dir: get_option('libdir') / 'gyre',
 )
+
+# A name that only the drop-in has, for `-lgyre-uv` and for preloading from a path with spaces.
+drop_in_alias = 'libgyre-uv.so'
+custom_target(drop_in_alias,
+  output: drop_in_alias,
+  command: ['ln', '-sf', 'libuv.so.1', '@OUTPUT@'],
+  depends: drop_in,
+  build_by_default: true,
+)
+install_symlink(drop_in_alias, pointing_to: 'libuv.so.1', install_dir: get_option('libdir') / 'gyre')

@@ -1,0 +1,43 @@
+/* What the subcommands of `gyre` share. */
+#ifndef GYRE_CLI_H
+#define GYRE_CLI_H
+
+#include <stdbool.h>
+
+/* Exit statuses, as env(1) and shells have them. */
+enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
+
+/* Each gets the arguments from its own name on, and returns the exit status. */
+int command_run(int argc, char **argv);
+int command_probe(int argc, char **argv);
+
+/* main.c: prints "gyre: ..." and a newline to standard error, and returns `status`. */
+int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* asprintf that exits if memory runs out. */
+char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* paths.c. Each returns an allocated absolute path, or complains and returns NULL. They look beside
+ * the running `gyre`, so they work in the build folder and under any prefix. */
+char *find_drop_in(void);
+/* `installed` is relative to <libexecdir>/gyre, and `built` to the build folder. */
+char *find_helper(const char *installed, const char *built);
+
+/* launch.c. These return 0, or complain and return an exit status. */
+
+/* Checks that a loop can be made on `backend` (NULL: as the environment says), and exports it. */
+int choose_backend(const char *backend);
+/* Appends "name=value" to $GYRE_OPTIONS. */
+void add_setting(const char *setting);
+/* Puts a library in front of $LD_PRELOAD. */
+int preload(const char *library);
+/* Returns only if the program cannot be started. */
+int exec_program(char **argv);
+
+/* builtin_uv.c: warns if `program`, as $PATH finds it, has its own copy of libuv. */
+void warn_if_libuv_is_built_in(const char *program);
+
+/* If this variable names a file, each loop appends a line to it when it gets a backend, and another
+ * if it falls back: the process id, a space, and the backend's name. */
+#define REPORT_VARIABLE "GYRE_REPORT"
+
+#endif

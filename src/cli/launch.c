@@ -1,0 +1,88 @@
+/* Sets up the environment of a program that is to run on Gyre. */
+#include "cli.h"
+
+#include <gyre.h>
+
+#include <ctype.h>
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void extend(const char *variable, const char *item, char separator, bool in_front) {
+  const char *old = getenv(variable);
+  char *value = !old || !old[0] ? format_text("%s", item)
+                                : format_text("%s%c%s", in_front ? item : old, separator,
+                                              in_front ? old : item);
+  setenv(variable, value, 1);
+  free(value);
+}
+
+void add_setting(const char *setting) {
+  extend("GYRE_OPTIONS", setting, ',', false);
+}
+
+/* The program may change its directory before it makes a loop. */
+static void export_backend(const char *backend) {
+  char *text = format_text("%s", backend + strspn(backend, " \t"));
+  for (size_t length = strlen(text); length > 0 && isspace((unsigned char)text[length - 1]);)
+    text[--length] = '\0';
+  char *path = strchr(text, '/') ? realpath(text, NULL) : NULL;
+  setenv("GYRE_BACKEND", path ? path : text, 1);
+  free(path);
+  free(text);
+}
+
+/* In a child, so that the trial leaves nothing behind: the end of a ring interrupts its thread. */
+int choose_backend(const char *backend) {
+  if (backend || (backend = getenv("GYRE_BACKEND")))
+    export_backend(backend);
+  pid_t child = fork();
+  if (child == 0) {
+    gyre_loop *loop;
+    unsetenv(REPORT_VARIABLE);
+    _exit(gyre_loop_create(NULL, &loop) == 0 ? 0 : complain(EXIT_USAGE, "%s", gyre_last_error()));
+  }
+  if (child < 0)
+    return complain(EXIT_FAILURE, "cannot fork: %s", strerror(errno));
+  int status = 0;
+  waitpid(child, &status, 0);
+  if (WIFSIGNALED(status))
+    return complain(EXIT_FAILURE, "the backend crashed while opening: %s",
+                    strsignal(WTERMSIG(status)));
+  return WEXITSTATUS(status);
+}
+
+/* LD_PRELOAD cannot hold a space, and LD_LIBRARY_PATH can. The drop-in is then named by an alias,
+ * since a program's RPATH would find its own libuv.so.1 first. */
+static int preload_by_alias(const char *library) {
+  char *copy = format_text("%s", library);
+  const char *folder = dirname(copy);
+  char *alias = format_text("%s/" DROP_IN_ALIAS, folder);
+  int status = 0;
+  if (strpbrk(folder, ":;") || access(alias, R_OK) != 0) {
+    status = complain(EXIT_FAILURE,
+                      "cannot preload %s: the loader splits paths at colons and spaces", library);
+  } else {
+    extend("LD_LIBRARY_PATH", folder, ':', false);
+    extend("LD_PRELOAD", DROP_IN_ALIAS, ':', true);
+  }
+  free(alias);
+  free(copy);
+  return status;
+}
+
+int preload(const char *library) {
+  if (strpbrk(library, " :"))
+    return preload_by_alias(library);
+  extend("LD_PRELOAD", library, ':', true);
+  return 0;
+}
+
+int exec_program(char **argv) {
+  execvp(argv[0], argv);
+  return complain(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s", argv[0],
+                  strerror(errno));
+}
