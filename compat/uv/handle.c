@@ -2,6 +2,7 @@
 #include "handle.h"
 
 #include "fd.h"
+#include "signals.h"
 #include "stream.h"
 
 static void finish_closing(gyre_loop *core, gyre_hook *hook) {
@@ -34,6 +35,15 @@ static void close_by_type(struct handle *handle) {
     break;
   case UV_NAMED_PIPE:
     pipe_close((struct pipe *)handle);
+    break;
+  case UV_TTY:
+    tty_close((struct tty *)handle);
+    break;
+  case UV_SIGNAL:
+    uv_signal_stop((uv_signal_t *)handle);
+    break;
+  case UV_PROCESS:
+    process_close((struct process *)handle);
     break;
   case UV_TCP:
     stream_close((struct stream *)handle);

@@ -27,6 +27,16 @@ _Static_assert(sizeof(void *) == 8, "the overlays are laid out for 64-bit Linux"
 
 /* ---- The loop ---- */
 
+struct loop_signals {
+  gyre_watcher watcher; /* of the pipe's read end */
+  int write_fd;         /* -1 until there is a pipe */
+  pid_t pid;            /* the process that made the pipe */
+  uint32_t last_id;
+  gyre_link started;
+  gyre_link children;
+  uv_signal_t child_signal;
+};
+
 struct loop {
   void *data;
   unsigned active_handles;
@@ -36,6 +46,7 @@ struct loop {
   unsigned stop_flag;
   int spare_fd; /* given up to turn connections away when fds run out */
   bool coalesces_writes;
+  struct loop_signals signals;
 };
 OVERLAY(loop, uv_loop_t);
 PINNED(loop, active_handles, offsetof(uv_loop_t, active_handles));
@@ -177,7 +188,39 @@ PINNED(write, stream, offsetof(uv_write_t, handle));
 
 /* ---- Terminals ---- */
 
+struct tty {
+  union {
+    struct stream stream;
+    char stream_bytes[sizeof(uv_stream_t)];
+  };
+  struct termios normal_settings;
+  int mode;
+};
+OVERLAY(tty, uv_tty_t);
+
 /* ---- Signals and processes ---- */
+
+struct signal {
+  struct handle handle;
+  uv_signal_cb callback;
+  int signum; /* 0 while stopped */
+  uint32_t id;
+  gyre_link table_link; /* among the process's listeners to this signal */
+  gyre_link loop_link;
+  bool once;
+};
+OVERLAY(signal, uv_signal_t);
+PINNED(signal, signum, offsetof(uv_signal_t, signum));
+
+struct process {
+  struct handle handle;
+  uv_exit_cb exit_cb;
+  int pid;
+  gyre_link link;
+  int status;
+};
+OVERLAY(process, uv_process_t);
+PINNED(process, pid, offsetof(uv_process_t, pid));
 
 /* ---- Files ---- */
 

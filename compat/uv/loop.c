@@ -1,5 +1,6 @@
 /* uv_loop_t: a shell around a core loop whose clock counts whole milliseconds. */
 #include "handle.h"
+#include "signals.h"
 
 #include <gyre/uv.h>
 
@@ -17,6 +18,7 @@ int uv_loop_init(uv_loop_t *outside) {
   loop->data = data;
   loop->spare_fd = -1;
   gyre_list_init(&loop->handles);
+  signals_init(&loop->signals);
   const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
   int error = gyre_loop_create(&options, &loop->core);
   if (!error)
@@ -30,6 +32,7 @@ int uv_loop_close(uv_loop_t *outside) {
     return UV_EBUSY;
   if (!loop->core)
     return 0;
+  signals_close(outside);
   int error = gyre_loop_destroy(loop->core);
   if (error)
     return error;
@@ -42,7 +45,8 @@ int uv_loop_close(uv_loop_t *outside) {
 }
 
 int uv_loop_fork(uv_loop_t *loop) {
-  return gyre_loop_fork(core_of(loop));
+  int error = gyre_loop_fork(core_of(loop));
+  return error ? error : signals_after_fork(loop);
 }
 
 uv_loop_t *uv_default_loop(void) {

@@ -9,12 +9,17 @@ uv_sources = files(
   'loop.c',
   'pipe.c',
   'poll.c',
+  'process.c',
+  'process_child.c',
+  'signal.c',
+  'signal_handler.c',
   'stream.c',
   'stream_accept.c',
   'stream_read.c',
   'stream_write.c',
   'tcp.c',
   'timer.c',
+  'tty.c',
   'work.c',
 )
 subdir('os')

@@ -60,9 +60,10 @@ void stream_accept_one(struct stream *server);
 int stream_add_passed_fd(struct stream *stream, int fd);
 void stream_close_passed_fds(struct stream *stream);
 
-/* tcp.c, pipe.c */
+/* tcp.c, pipe.c, tty.c */
 int tcp_apply_options(const struct stream *stream, int fd);
 int tcp_prepare_to_listen(struct stream *stream);
 void pipe_close(struct pipe *pipe);
+void tty_close(struct tty *tty);
 
 #endif

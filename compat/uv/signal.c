@@ -1,0 +1,148 @@
+/* Signal handles. Caught signals reach a loop through a pipe, which it makes when first needed. */
+#include "signals.h"
+
+enum { CAUGHT_PER_READ = 64, PIPE_CAPACITY = (64 << 10) / sizeof(struct caught) };
+
+static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events);
+
+void signals_init(struct loop_signals *signals) {
+  signals->watcher.fd = signals->write_fd = -1;
+  gyre_list_init(&signals->started);
+  gyre_list_init(&signals->children);
+}
+
+static void close_pipe(int read_fd, int write_fd) {
+  if (read_fd >= 0) {
+    close(read_fd);
+    close(write_fd);
+  }
+}
+
+static size_t read_caught(int fd, struct caught *batch, size_t count) {
+  ssize_t size = RETRY(read(fd, batch, count * sizeof *batch));
+  return size < 0 ? 0 : (size_t)size / sizeof *batch;
+}
+
+/* Moves what this process caught out of an inherited pipe, and puts the parent's share back. */
+static void take_own_share(int old_read_fd, int old_write_fd, const struct loop_signals *signals) {
+  int size = 0;
+  ioctl(old_read_fd, FIONREAD, &size);
+  struct caught caught;
+  for (; size > 0 && read_caught(old_read_fd, &caught, 1) > 0; size -= (int)sizeof caught)
+    (void)!write(caught.pid == signals->pid ? signals->write_fd : old_write_fd, &caught,
+                 sizeof caught);
+}
+
+/* Gives the loop a pipe of this process's own, in place of any that it has. */
+static int open_pipe(struct loop *loop, bool keeps_caught) {
+  struct loop_signals *signals = &loop->signals;
+  int old_read_fd = signals->watcher.fd;
+  int old_write_fd = signals->write_fd;
+  int fds[2];
+  if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) != 0)
+    return -errno;
+  gyre_unref(loop->core, &signals->watcher.source);
+  int error = gyre_watcher_start(loop->core, &signals->watcher, fds[0],
+                                 GYRE_IN | GYRE_LAST | GYRE_HINT, on_readable);
+  if (error) {
+    close_pipe(fds[0], fds[1]);
+    return error;
+  }
+  signals->pid = getpid();
+  handler_redirect(signals, fds[1]);
+  if (keeps_caught)
+    take_own_share(old_read_fd, old_write_fd, signals);
+  close_pipe(old_read_fd, old_write_fd);
+  return 0;
+}
+
+int signals_after_fork(uv_loop_t *outside) {
+  struct loop *loop = loop_of(outside);
+  return loop->signals.write_fd < 0 || loop->signals.pid == getpid() ? 0 : open_pipe(loop, false);
+}
+
+void signals_close(uv_loop_t *outside) {
+  struct loop_signals *signals = &loop_of(outside)->signals;
+  uv_signal_stop(&signals->child_signal);
+  gyre_watcher_stop(core_of(outside), &signals->watcher);
+  close_pipe(signals->watcher.fd, signals->write_fd);
+  signals->watcher.fd = signals->write_fd = -1;
+}
+
+static struct signal *find_started(const struct loop_signals *signals, uint32_t id) {
+  GYRE_LIST_EACH (link, &signals->started) {
+    struct signal *signal = GYRE_CONTAINER_OF(link, struct signal, loop_link);
+    if (signal->id == id)
+      return signal;
+  }
+  return NULL;
+}
+
+static void deliver(const struct loop_signals *signals, const struct caught *caught) {
+  struct signal *signal = find_started(signals, caught->id);
+  if (!signal || signal->signum != caught->signum || caught->pid != signals->pid)
+    return;
+  signal->callback((uv_signal_t *)signal, signal->signum);
+  if (signal->once)
+    uv_signal_stop((uv_signal_t *)signal);
+}
+
+static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events) {
+  struct loop *loop = GYRE_CONTAINER_OF(watcher, struct loop, signals.watcher);
+  if (events < 0) /* the kernel was short of memory, and nothing else would start it again */
+    gyre_watcher_start(core, watcher, watcher->fd, watcher->events, on_readable);
+  /* A child may run the loop without uv_loop_fork: as a daemon, or only to close its handles. */
+  if (loop->signals.pid != getpid() && open_pipe(loop, true) != 0)
+    return;
+  struct caught batch[CAUGHT_PER_READ];
+  size_t count = CAUGHT_PER_READ;
+  for (size_t total = 0; count == CAUGHT_PER_READ && total < PIPE_CAPACITY; total += count) {
+    count = read_caught(watcher->fd, batch, CAUGHT_PER_READ);
+    for (size_t i = 0; i < count; i++)
+      deliver(&loop->signals, &batch[i]);
+  }
+}
+
+int uv_signal_init(uv_loop_t *loop, uv_signal_t *handle) {
+  struct signal *signal = signal_of(handle);
+  handle_init(loop, &signal->handle, UV_SIGNAL, sizeof *signal);
+  signal->id = ++loop_of(loop)->signals.last_id;
+  return 0;
+}
+
+static int start(struct signal *signal, uv_signal_cb callback, int signum, bool once) {
+  struct loop *loop = loop_of(signal->handle.loop);
+  if (signum == 0 || handle_is_closing(&signal->handle))
+    return UV_EINVAL;
+  if (signum != signal->signum) {
+    uv_signal_stop((uv_signal_t *)signal);
+    signal->once = once;
+    int error = loop->signals.write_fd < 0 ? open_pipe(loop, false) : 0;
+    if (error || (error = handler_add(signal, signum)))
+      return error;
+    signal->signum = signum;
+    gyre_list_append(&loop->signals.started, &signal->loop_link);
+    handle_start(&signal->handle);
+  }
+  signal->callback = callback;
+  return 0;
+}
+
+int uv_signal_start(uv_signal_t *handle, uv_signal_cb signal_cb, int signum) {
+  return start(signal_of(handle), signal_cb, signum, false);
+}
+
+int uv_signal_start_oneshot(uv_signal_t *handle, uv_signal_cb signal_cb, int signum) {
+  return start(signal_of(handle), signal_cb, signum, true);
+}
+
+int uv_signal_stop(uv_signal_t *handle) {
+  struct signal *signal = signal_of(handle);
+  if (signal->signum != 0) {
+    handler_remove(signal);
+    gyre_list_remove(&signal->loop_link);
+    signal->signum = 0;
+    handle_stop(&signal->handle);
+  }
+  return 0;
+}
