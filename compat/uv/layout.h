@@ -226,4 +226,40 @@ PINNED(process, pid, offsetof(uv_process_t, pid));
 
 /* ---- Name look-ups and random bytes ---- */
 
+struct address_lookup {
+  struct request request;
+  uv_loop_t *loop;
+  uv_getaddrinfo_cb callback;
+  struct query *query;
+  int status;
+  uint64_t unused[6];
+  struct addrinfo *found;
+};
+OVERLAY(address_lookup, uv_getaddrinfo_t);
+PINNED(address_lookup, loop, offsetof(uv_getaddrinfo_t, loop));
+PINNED(address_lookup, found, offsetof(uv_getaddrinfo_t, addrinfo));
+
+struct name_lookup {
+  struct request request;
+  uv_loop_t *loop;
+  uv_getnameinfo_cb callback;
+  struct sockaddr_in6 address; /* or an IPv4 one */
+  int flags;
+  int status;
+};
+OVERLAY(name_lookup, uv_getnameinfo_t);
+PINNED(name_lookup, loop, offsetof(uv_getnameinfo_t, loop));
+_Static_assert(sizeof(struct name_lookup) <= offsetof(uv_getnameinfo_t, host), "host is public");
+
+struct random_fill {
+  struct request request;
+  uv_loop_t *loop;
+  uv_random_cb callback;
+  void *bytes;
+  size_t size;
+  int status;
+};
+OVERLAY(random_fill, uv_random_t);
+PINNED(random_fill, loop, offsetof(uv_random_t, loop));
+
 #endif
