@@ -4,6 +4,7 @@
 #include "fd.h"
 #include "signals.h"
 #include "stream.h"
+#include "udp.h"
 
 static void finish_closing(gyre_loop *core, gyre_hook *hook) {
   (void)core;
@@ -11,6 +12,8 @@ static void finish_closing(gyre_loop *core, gyre_hook *hook) {
   handle->flags |= HANDLE_CLOSED;
   if (is_stream(handle))
     stream_finish_closing((struct stream *)handle);
+  if (handle->type == UV_UDP)
+    udp_cancel_sends((struct udp *)handle);
   uv_unref((uv_handle_t *)handle);
   gyre_list_remove(&handle->link);
   if (handle->close_cb)
@@ -32,6 +35,9 @@ static void close_by_type(struct handle *handle) {
     break;
   case UV_POLL:
     uv_poll_stop((uv_poll_t *)handle);
+    break;
+  case UV_UDP:
+    udp_close((struct udp *)handle);
     break;
   case UV_NAMED_PIPE:
     pipe_close((struct pipe *)handle);
@@ -118,6 +124,8 @@ void uv_print_active_handles(uv_loop_t *loop, FILE *stream) {
 static const gyre_watcher *watcher_of(const struct handle *handle) {
   if (is_stream(handle))
     return &((const struct stream *)handle)->watcher;
+  if (handle->type == UV_UDP)
+    return &((const struct udp *)handle)->watcher;
   if (handle->type == UV_POLL)
     return &((const struct poller *)handle)->watcher;
   return NULL;

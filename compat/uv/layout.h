@@ -170,6 +170,8 @@ struct request {
 };
 OVERLAY(request, uv_req_t);
 
+enum { INLINE_BUFFERS = 4 };
+
 struct write {
   struct request request;
   uv_write_cb callback;
@@ -179,12 +181,40 @@ struct write {
   uv_buf_t *buffers; /* `inline_buffers`, or allocated */
   unsigned next, count;
   int status;
-  uv_buf_t inline_buffers[4];
+  uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(write, uv_write_t);
 PINNED(write, stream, offsetof(uv_write_t, handle));
 
 /* ---- UDP ---- */
+
+struct udp {
+  struct handle handle; /* its hook is the task that runs finished sends' callbacks */
+  size_t send_queue_size;
+  size_t send_queue_count;
+  uv_alloc_cb alloc_cb;
+  uv_udp_recv_cb recv_cb; /* set while it receives */
+  gyre_link sends;
+  gyre_watcher watcher;
+  struct udp_send *unsent;
+};
+OVERLAY(udp, uv_udp_t);
+PINNED(udp, send_queue_count, offsetof(uv_udp_t, send_queue_count));
+PINNED(udp, watcher.fd, 176);
+
+struct udp_send {
+  struct request request;
+  uv_udp_t *udp;
+  uv_udp_send_cb callback;
+  gyre_link link;
+  struct sockaddr_storage address;
+  uv_buf_t *buffers; /* `inline_buffers`, or allocated */
+  unsigned count;
+  int status;
+  uv_buf_t inline_buffers[INLINE_BUFFERS];
+};
+OVERLAY(udp_send, uv_udp_send_t);
+PINNED(udp_send, callback, offsetof(uv_udp_send_t, cb));
 
 /* ---- Terminals ---- */
 

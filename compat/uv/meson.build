@@ -22,6 +22,10 @@ uv_sources = files(
   'tcp.c',
   'timer.c',
   'tty.c',
+  'udp.c',
+  'udp_options.c',
+  'udp_recv.c',
+  'udp_send.c',
   'work.c',
 )
 subdir('os')

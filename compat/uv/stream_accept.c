@@ -110,7 +110,7 @@ int uv_accept(uv_stream_t *listener, uv_stream_t *client) {
     return UV_EINVAL;
   int fd = take_accepted_fd(server);
   int error = client->type == UV_UDP
-                  ? UV_ENOSYS /* UDP: uv_udp_open */
+                  ? uv_udp_open((uv_udp_t *)client, fd)
                   : stream_open(stream_of(client), fd, HANDLE_READABLE | HANDLE_WRITABLE);
   if (error)
     close(fd);

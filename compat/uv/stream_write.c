@@ -1,17 +1,12 @@
 /* Writing to a stream, and shutting it down. Callbacks wait for the pending phase. */
 #include "stream.h"
 
+#include "buffers.h"
+
 #include <limits.h>
 #include <poll.h>
 
 enum { WRITES_PER_TURN = 32, COALESCED_PIECES = 256 };
-
-static size_t total_size(const uv_buf_t *buffers, size_t count) {
-  size_t size = 0;
-  for (size_t i = 0; i < count; i++)
-    size += buffers[i].len;
-  return size;
-}
 
 static struct write *write_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct write, link);
@@ -165,7 +160,7 @@ void stream_run_write_callbacks(struct stream *stream) {
   for (gyre_link *link; (link = gyre_list_pop(&round));) {
     struct write *write = write_at(link);
     stream->write_queue_size -=
-        total_size(&write->buffers[write->next], write->count - write->next);
+        buffers_size(&write->buffers[write->next], write->count - write->next);
     if (write->buffers != write->inline_buffers)
       mem_free(write->buffers);
     request_end(stream->handle.loop);
@@ -181,10 +176,8 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   int error = nbufs > 0 ? check_writable(stream, send_handle) : UV_EINVAL;
   if (error)
     return error;
-  bool fits = nbufs <= sizeof write->inline_buffers / sizeof *bufs;
-  if (!(write->buffers = fits ? write->inline_buffers : mem_alloc(nbufs * sizeof *bufs)))
+  if (!(write->buffers = buffers_copy(write->inline_buffers, bufs, nbufs)))
     return UV_ENOMEM;
-  memcpy(write->buffers, bufs, nbufs * sizeof *bufs);
   write->request.type = UV_WRITE;
   write->callback = cb;
   write->send_handle = send_handle;
@@ -193,7 +186,7 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   write->count = nbufs;
   request_begin(handle->loop);
   bool first_in_line = stream->write_queue_size == 0;
-  stream->write_queue_size += total_size(bufs, nbufs);
+  stream->write_queue_size += buffers_size(bufs, nbufs);
   gyre_list_append(&stream->writes, &write->link);
   if (stream->connecting || stream->write_blocked)
     return 0;

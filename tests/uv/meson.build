@@ -1,5 +1,6 @@
 foreach name : [
   'smoke',
+  'udp',
 ]
   uv_tests += [['uv-' + name, executable(name, name + '.c', dependencies: uv_fixture)]]
 endforeach

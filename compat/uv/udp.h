@@ -1,0 +1,35 @@
+/* UDP handles. Like streams, they wait for readiness and use the program's own buffers. */
+#ifndef GYRE_UV_UDP_H
+#define GYRE_UV_UDP_H
+
+#include "fd.h"
+#include "handle.h"
+
+enum {
+  UDP_CONNECTED = HANDLE_OWN_FLAG,
+  UDP_USES_RECVMMSG = HANDLE_OWN_FLAG << 1,
+  UDP_IN_SEND_CALLBACKS = HANDLE_OWN_FLAG << 2,
+};
+
+/* The most datagrams that one syscall moves, which programs size their buffers for. */
+enum { UDP_BATCH = 20 };
+
+static inline int udp_fd(const struct udp *udp) {
+  return udp->watcher.fd;
+}
+
+/* udp.c */
+/* Binds to any address and port of the family, unless the handle has a socket. */
+int udp_ensure_bound(struct udp *udp, int family, unsigned flags);
+/* Makes the watcher, and whether the handle is active, match its state. */
+int udp_update(struct udp *udp);
+void udp_close(struct udp *udp);
+
+/* udp_recv.c */
+void udp_receive(struct udp *udp, int events);
+
+/* udp_send.c */
+void udp_serve_sends(struct udp *udp);
+void udp_cancel_sends(struct udp *udp);
+
+#endif
