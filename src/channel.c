@@ -211,7 +211,7 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
     if (lanes[i]->flying)
       gyre_cancel(loop, head_of(lanes[i]));
   cancel_all(loop, &channel->files);
-  if (attached && loop->flying > 0)
+  if (attached && loop->backend->type->release_fd)
     loop->backend->type->release_fd(loop->backend, channel->fd);
   for (size_t i = 0; i < COUNT_OF(lanes); i++)
     cancel_all(loop, &lanes[i]->ops);

@@ -2,6 +2,7 @@
 
 ring_objects = static_library('gyre-ring',
   'backend/io_uring/backend.c',
+  'backend/io_uring/inbox.c',
   'backend/io_uring/queue.c',
   'backend/io_uring/request.c',
   'backend/io_uring/sandbox.c',

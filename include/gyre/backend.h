@@ -98,7 +98,7 @@ typedef struct gyre_backend_type {
   int (*submit)(gyre_backend *backend, gyre_request *request);
   /* Hastens the request's completion, with -ECANCELED if it has not happened yet. */
   void (*cancel)(gyre_backend *backend, gyre_request *request);
-  /* Returns when every request on the fd, all cancelled before, has completed. */
+  /* The fd may be closed next. Returns when its requests, all cancelled before, have completed. */
   void (*release_fd)(gyre_backend *backend, int fd);
 
   /* Optional, for embedding: an fd that is readable while `wait` would report something. */

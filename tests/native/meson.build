@@ -1,4 +1,5 @@
 foreach name : [
+  'builtin_multishot',
   'smoke',
 ]
   native_tests += [['native-' + name, executable(name, name + '.c', dependencies: native_fixture)]]

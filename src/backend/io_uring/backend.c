@@ -14,13 +14,14 @@ static void ring_close(gyre_backend *backend, bool forked) {
   if (forked && ring->exists) { /* the queues are not mapped here */
     close(ring->uring.ring_fd);
     close(ring->lifeline_fd);
-  } else if (ring->tickets_held > 0 || ring->error) {
+  } else if (ring->tickets_held > 0 || ring->error || ring->reads_ahead) {
     ring_abandon(ring);
   } else {
     ring_destroy(ring, ring->host->counters->backend_rebuilds > 0);
   }
   if (ring->notify_fd >= 0)
     close(ring->notify_fd);
+  inboxes_free(ring);
   gyre_free(ring->watches);
   gyre_free(ring->tickets);
   gyre_free(ring);
@@ -36,7 +37,7 @@ static int ring_open(gyre_host *host, gyre_backend **out) {
   if (!error)
     error = ring_create(ring);
   if (error)
-    gyre_free(ring);
+    ring_close(&ring->backend, false);
   else
     *out = &ring->backend;
   return error;

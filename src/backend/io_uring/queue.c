@@ -55,6 +55,8 @@ void ring_reap(struct ring *ring) {
       watch_complete(ring, &cqe);
     else if (cqe.user_data >> 48 == TAG_REQUEST)
       request_complete(ring, cqe.user_data, cqe.res);
+    else if (cqe.user_data >> 48 == TAG_INBOX)
+      inbox_complete(ring, &cqe);
   }
 }
 

@@ -109,6 +109,8 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!suits_ring(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
+  if (ring->reads_ahead && inbox_take(ring, request))
+    return 0;
   struct io_uring_sqe *entry = ring_next_entry(ring);
   if (!entry)
     return GYRE_DECLINED;
@@ -140,6 +142,10 @@ void request_complete(struct ring *ring, uint64_t user_data, int result) {
 
 void ring_cancel(gyre_backend *backend, gyre_request *request) {
   struct ring *ring = (struct ring *)backend;
+  if (request->backend_data >> 48 == TAG_INBOX) {
+    inbox_cancel(ring, request);
+    return;
+  }
   /* Making room can complete the request. The cancel then finds nothing, which is harmless. */
   uint64_t target = request->backend_data;
   ring_claim(ring);
@@ -149,6 +155,7 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
 /* A cancel that has returned is not enough: a request holds its file until its last completion. */
 void ring_release_fd(gyre_backend *backend, int fd) {
   struct ring *ring = (struct ring *)backend;
+  inbox_release(ring, fd);
   if ((size_t)fd >= ring->watch_count || ring->watches[fd].requests == 0)
     return;
   ring_claim(ring);

@@ -20,7 +20,7 @@
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 /* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
-enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST };
+enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_INBOX };
 
 static inline uint64_t pack(enum tag tag, uint16_t generation, uint32_t index) {
   return (uint64_t)tag << 48 | (uint64_t)generation << 32 | index;
@@ -53,7 +53,7 @@ struct ring {
   bool exists;
   int error; /* sticks once the kernel has refused the ring for good */
   unsigned entries, setup_flags, enter_flags;
-  bool takes_edges, takes_sockets, takes_files;
+  bool takes_edges, takes_sockets, takes_files, reads_ahead;
   uint64_t owner;  /* the thread that enabled it, or 0 */
   int lifeline_fd; /* a pipe that hangs up when the kernel has torn the ring down */
   int notify_fd;   /* an eventfd for embedders, or -1 */
@@ -64,6 +64,8 @@ struct ring {
   struct watch *watches;
   size_t watch_count;
   struct fd_list to_arm, fired;
+
+  struct inboxes *inboxes;
 
   struct ticket *tickets;
   size_t ticket_count, tickets_used, tickets_held;
@@ -95,6 +97,15 @@ void watches_arm(struct ring *ring);
 void watch_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void watches_report(struct ring *ring);
 void watches_restart(struct ring *ring);
+
+/* inbox.c */
+int inboxes_register(struct ring *ring);
+void inboxes_free(struct ring *ring);
+bool inbox_take(struct ring *ring, gyre_request *request);
+void inbox_complete(struct ring *ring, const struct io_uring_cqe *cqe);
+void inbox_cancel(struct ring *ring, const gyre_request *request);
+void inbox_release(struct ring *ring, int fd);
+void inboxes_restart(struct ring *ring);
 
 /* request.c */
 int ring_submit(gyre_backend *backend, gyre_request *request);

@@ -41,6 +41,7 @@ int ring_configure(struct ring *ring) {
   ring->takes_edges = setting(ring, "multishot_poll", 1);
   ring->takes_sockets = setting(ring, "ring_sockets", 1);
   ring->takes_files = setting(ring, "ring_files", 1);
+  ring->reads_ahead = setting(ring, "multishot_recv", 0);
   if (!seccomp_traps_ring())
     return 0;
   ring->host->explain(ring->host, "a seccomp filter forbids the ring's syscalls");
@@ -86,6 +87,8 @@ int ring_create(struct ring *ring) {
   /* A child must not see the queues, let alone take from them. */
   error = io_uring_ring_dontfork(&ring->uring);
   error = error ? refuse(ring, error, "madvise") : tie_lifeline(ring);
+  if (!error && ring->reads_ahead && (error = inboxes_register(ring)))
+    refuse(ring, error, "providing buffers");
   if (error)
     ring_destroy(ring, false);
   else if (ring->host->counters->backend_rebuilds == 0)
@@ -121,6 +124,7 @@ void ring_abandon(struct ring *ring) {
   ring_reap(ring);
   ring_destroy(ring, true);
   requests_decline(ring);
+  inboxes_restart(ring);
   watches_restart(ring);
 }
 
