@@ -28,18 +28,34 @@ uv_headers = libuv.partial_dependency(compile_args: true, includes: true)
 subdir('src')
 subdir('compat')
 
-libgyre = both_libraries('gyre', watch_sources,
+libgyre = shared_library('gyre', watch_sources,
   version: meson.project_version(),
   include_directories: public_include,
   link_whole: core_parts,
   dependencies: core_link_deps,
   gnu_symbol_visibility: 'hidden',
+  link_args: [
+    '-Wl,--version-script=' + meson.current_source_dir() / 'src/gyre.map',
+    '-Wl,-Bsymbolic-functions',
+  ],
+  link_depends: 'src/gyre.map',
   install: true,
 )
-gyre_dep = declare_dependency(
-  link_with: libgyre.get_shared_lib(),
+gyre_dep = declare_dependency(link_with: libgyre, include_directories: public_include)
+gyre_uv_dep = declare_dependency(
+  link_with: drop_in,
   include_directories: public_include,
+  dependencies: uv_headers,
 )
+meson.override_dependency('gyre', gyre_dep)
+meson.override_dependency('gyre-uv', gyre_uv_dep)
+
+# A project that includes Gyre wants the libraries, and not what the rest depends on.
+if meson.is_subproject()
+  subdir_done()
+endif
+
+subdir('packaging')
 
 subdir('src/cli')
 gyre_command = executable('gyre', cli_sources,
@@ -50,4 +66,5 @@ gyre_command = executable('gyre', cli_sources,
   install: true,
 )
 
+subdir('examples')
 subdir('tests')

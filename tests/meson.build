@@ -51,3 +51,12 @@ endif
 foreach entry : uv_tests
   test(entry[0], on_libuv, args: [reference, entry[1]], suite: 'libuv', timeout: 300)
 endforeach
+
+foreach backend : ['io_uring', 'epoll']
+  test('examples', find_program('examples'),
+    args: examples_dir, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300,
+  )
+endforeach
+
+subdir('cli')
+subdir('scale')
