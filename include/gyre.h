@@ -351,6 +351,21 @@ typedef struct gyre_counters {
   uint64_t io_calls;         /* syscalls that the loop made to move data or to ask a cache */
   uint64_t file_ops;
   uint64_t file_ops_pooled; /* those that needed a worker */
+
+  /* The rest count only after gyre_measure_time. */
+  uint64_t phase_ns[GYRE_PHASE_CLOSE + 1]; /* by gyre_phase; the poll phase includes wait_ns */
+  uint64_t wait_ns;                        /* time in the backend's wait, asleep or not */
+  uint64_t callbacks;
+  uint64_t slowest_callback_ns;
+  uint64_t timers_fired;
+  uint64_t timer_late_ns; /* the sum, from each deadline to its callback */
+  uint64_t timer_late_max_ns;
+  uint64_t batches;        /* poll phases that had events */
+  uint64_t batched_events; /* and the events of them all */
+  uint64_t largest_batch;
+  uint64_t pool_jobs;    /* jobs and file operations that a worker has taken */
+  uint64_t pool_wait_ns; /* the sum of their times in its queue */
+  uint64_t pool_wait_max_ns;
 } gyre_counters;
 
 /* Fills the first `size` bytes of `out`. Fields that this release lacks read as 0. */
@@ -359,6 +374,34 @@ GYRE_API void gyre_loop_counters(const gyre_loop *loop, gyre_counters *out, size
 GYRE_API void gyre_measure_idle(gyre_loop *loop);
 /* idle_ns, with the sleep under way. Safe from any thread. */
 GYRE_API uint64_t gyre_idle_ns(const gyre_loop *loop);
+/* Starts to time phases, callbacks and the pool's queue, from the next call of gyre_run. */
+GYRE_API int gyre_measure_time(gyre_loop *loop);
+/* Which callback took slowest_callback_ns, in words, or "". The loop owns the text. */
+GYRE_API const char *gyre_slowest_callback(const gyre_loop *loop);
+
+/* ---- Tracing, for layers on top of this API. $GYRE_TRACE switches it on ---- */
+
+typedef void (*gyre_function)(void);
+
+/* What a trace and gyre_slowest_callback say about a source. New fields go at the end. */
+typedef struct gyre_description {
+  const char *name; /* must outlast the callback */
+  gyre_function function;
+  const char *path; /* or NULL */
+  int fd;           /* or -1 */
+  int64_t result;   /* of an operation or a job that is about to call back */
+} gyre_description;
+
+/* Amends a description, so that it names the layer's user in place of the layer. `function` comes
+ * in as the source's callback. For a job it may be called on a worker, just before `run`. */
+typedef void (*gyre_describer)(const gyre_source *source, gyre_description *description);
+GYRE_API void gyre_loop_set_describer(gyre_loop *loop, gyre_describer describer);
+
+/* Fixed when the loop is made. */
+GYRE_API bool gyre_loop_traced(const gyre_loop *loop);
+/* Shows work of your own as an operation. Both ends give the same `id` and `name`. */
+GYRE_API void gyre_trace_begin(gyre_loop *loop, const void *id, const char *name, int fd);
+GYRE_API void gyre_trace_end(gyre_loop *loop, const void *id, const char *name, int64_t result);
 
 #ifdef __cplusplus
 }

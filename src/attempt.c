@@ -1,6 +1,7 @@
 /* Socket calls that never block: for callers who transfer at once, and for parked operations. */
 #include "op.h"
 
+#include <fcntl.h>
 #include <string.h>
 #include <sys/wait.h>
 
@@ -14,10 +15,17 @@ static bool is_limited(const gyre_loop *loop) {
   return UNLIKELY(loop->backend && loop->backend->type->limit);
 }
 
-static size_t transfer_limit(gyre_loop *loop, int fd, size_t length) {
-  if (!is_limited(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM)
+/* After a short transfer, a program that watches for edges may wait for the next one. */
+static bool is_watched_for_edges(const gyre_loop *loop, int fd) {
+  const gyre_watcher *watcher = gyre_watcher_of(loop, fd);
+  return watcher && (watcher->events & GYRE_EDGE);
+}
+
+static size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
+  if (!is_limited(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
+      is_watched_for_edges(loop, fd))
     return length;
-  return loop->backend->type->limit(loop->backend, fd, length);
+  return loop->backend->type->limit(loop->backend, fd, length, direction);
 }
 
 /* Cuts the pieces down to the backend's limit, and returns how many remain. */
@@ -25,7 +33,7 @@ size_t limit_pieces(gyre_loop *loop, int fd, struct iovec *pieces, size_t count)
   size_t length = 0;
   for (size_t i = 0; i < count; i++)
     length += pieces[i].iov_len;
-  length = transfer_limit(loop, fd, length);
+  length = transfer_limit(loop, fd, length, GYRE_OUT);
   for (size_t i = 0; i < count; i++) {
     if (pieces[i].iov_len >= length) {
       pieces[i].iov_len = length;
@@ -37,8 +45,8 @@ size_t limit_pieces(gyre_loop *loop, int fd, struct iovec *pieces, size_t count)
 }
 
 ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
-  if (is_limited(loop))
-    length = transfer_limit(loop, fd, length);
+  if (is_limited(loop) && !(flags & ~MSG_DONTWAIT))
+    length = transfer_limit(loop, fd, length, GYRE_IN);
   loop->counters.io_calls++;
   return RETRY_SYSCALL(recv(fd, buffer, length, flags));
 }
@@ -54,7 +62,8 @@ ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *pieces, size_
                       int flags) {
   struct msghdr message = {.msg_iov = (struct iovec *)pieces, .msg_iovlen = count};
   struct iovec limited[LIMITED_PIECES];
-  if (is_limited(loop) && count > 0 && count <= LIMITED_PIECES) {
+  if (is_limited(loop) && count > 0 && count <= LIMITED_PIECES &&
+      ((flags & MSG_DONTWAIT) || (fcntl(fd, F_GETFL) & O_NONBLOCK))) {
     message.msg_iov = memcpy(limited, pieces, count * sizeof *pieces);
     message.msg_iovlen = limit_pieces(loop, fd, limited, count);
   }

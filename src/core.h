@@ -56,6 +56,7 @@ struct gyre_loop {
   size_t references;
   size_t unfinished; /* operations and jobs that await their callback */
   bool stopping;
+  struct observer *observer; /* NULL unless the loop is timed or traced */
 
   gyre_link pending, idle, prepare, check, closing;
   gyre_link ready;       /* for the next poll phase */
@@ -91,6 +92,7 @@ struct gyre_loop {
   bool measures_idle;
   atomic_uint_fast64_t idle_state; /* see poll.c */
   gyre_counters counters;
+  gyre_describer describer;
 
   struct settings settings;
   bool pins_ports, tries_cache;
@@ -106,6 +108,11 @@ struct gyre_loop {
 
 static inline gyre_loop *loop_of_host(gyre_host *host) {
   return GYRE_CONTAINER_OF(host, gyre_loop, host);
+}
+
+static inline bool has_ready(const gyre_loop *loop) {
+  return !gyre_list_empty(&loop->ready) || !gyre_list_empty(&loop->ready_last) ||
+         !gyre_list_empty(&loop->dispatching);
 }
 
 static inline bool source_active(const gyre_source *source) {
@@ -130,18 +137,16 @@ int fall_back_to_epoll(gyre_loop *loop, const char *cause);
 /* False in a forked child, whose inherited backend this drops. */
 bool backend_is_ours(gyre_loop *loop);
 
-/* run.c, poll.c, hook.c, timer.c: the phases */
+/* run.c, poll.c: the phases */
 bool must_not_wait(const gyre_loop *loop);
 int run_poll(gyre_loop *loop, bool may_wait);
-void run_closing(gyre_loop *loop);
-void run_hooks(gyre_loop *loop, gyre_link *hooks);
-void run_deferred(gyre_loop *loop, gyre_link *hooks);
-void run_timers(gyre_loop *loop);
+int run_poll_observed(gyre_loop *loop, bool may_wait);
+void run_released_ops(gyre_loop *loop);
 void flush_work(gyre_loop *loop);
 bool has_poll_work(const gyre_loop *loop);
 
 /* arrange.c */
-void arrange_batch(gyre_loop *loop);
+void arrange_batch(gyre_loop *loop, bool mode_waits);
 
 /* wake.c */
 int mailbox_open(gyre_loop *loop);
@@ -175,5 +180,6 @@ void watcher_dispatch(gyre_loop *loop, gyre_watcher *watcher);
 /* pool.c */
 int pool_submit(gyre_job *job, unsigned flags);
 bool pool_withdraw(gyre_job *job);
+bool pool_is_serial(void);
 
 #endif

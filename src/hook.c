@@ -1,10 +1,6 @@
 /* Hooks of the idle, prepare and check phases, and tasks of the pending and close phases. */
 #include "core.h"
 
-static gyre_hook *hook_of(gyre_link *link) {
-  return GYRE_CONTAINER_OF(link, gyre_hook, source.link);
-}
-
 /* Puts an inactive hook in front of `successor`. */
 static int enlist(gyre_loop *loop, gyre_link *successor, gyre_hook *hook, gyre_hook_cb callback) {
   if (source_active(&hook->source))
@@ -43,24 +39,4 @@ void gyre_hook_stop(gyre_loop *loop, gyre_hook *hook) {
     return;
   gyre_list_remove(&hook->source.link);
   source_deactivate(loop, &hook->source);
-}
-
-/* Both take the list first, so that what a callback adds waits for the next round. */
-
-void run_hooks(gyre_loop *loop, gyre_link *hooks) {
-  gyre_link round;
-  gyre_list_take(&round, hooks);
-  for (gyre_link *link; (link = gyre_list_pop(&round));) {
-    gyre_list_append(hooks, link);
-    hook_of(link)->callback(loop, hook_of(link));
-  }
-}
-
-void run_deferred(gyre_loop *loop, gyre_link *hooks) {
-  gyre_link round;
-  gyre_list_take(&round, hooks);
-  for (gyre_link *link; (link = gyre_list_pop(&round));) {
-    source_deactivate(loop, &hook_of(link)->source);
-    hook_of(link)->callback(loop, hook_of(link));
-  }
 }

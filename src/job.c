@@ -1,5 +1,5 @@
 /* Jobs: a loop's side of the worker pool. */
-#include "core.h"
+#include "observe/observe.h"
 
 static void begin(gyre_loop *loop, gyre_job *job, unsigned flags) {
   source_activate(loop, &job->source, SOURCE_JOB);
@@ -17,6 +17,10 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
   job->callback = callback;
   job->loop = loop;
   job->source.value = 0;
+  if (is_observed(loop)) { /* now, as a worker may take the job at once */
+    job->source.kind = SOURCE_JOB;
+    observe_submission(loop, &job->source);
+  }
   int error = pool_submit(job, flags);
   if (error)
     return error;
@@ -30,6 +34,8 @@ void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb c
   job->loop = loop;
   job->source.value = 0;
   begin(loop, job, flags);
+  if (is_observed(loop))
+    observe_submission(loop, &job->source);
   gyre_list_append(&loop->ready, &job->source.link);
   /* An embedder that waits on the loop's fd has to hear of it. */
   if (UNLIKELY(atomic_load_explicit(&loop->mailbox.asleep, memory_order_relaxed)))

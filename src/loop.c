@@ -1,5 +1,5 @@
 /* Making, describing and destroying a loop. */
-#include "core.h"
+#include "observe/observe.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -40,6 +40,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
 }
 
 static void free_loop(gyre_loop *loop) {
+  observe_close(loop);
   slots_free(loop);
   gyre_free(loop->wanted_backend);
   gyre_free(loop);
@@ -65,7 +66,10 @@ int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
   if (!loop)
     return fail_with(-ENOMEM, "no memory for a loop");
   init_state(loop);
-  if ((error = configure(loop, &known)) || (error = attach_backend(loop)))
+  if (!(error = configure(loop, &known)) && !(error = attach_backend(loop)) &&
+      (error = observe_open(loop)))
+    detach_backend(loop);
+  if (error)
     free_loop(loop);
   else
     *out = loop;
@@ -106,6 +110,7 @@ int gyre_loop_block_signal(gyre_loop *loop, int signal_number) {
 void gyre_loop_counters(const gyre_loop *loop, gyre_counters *out, size_t size) {
   gyre_counters counters = loop->counters;
   counters.idle_ns = gyre_idle_ns(loop);
+  observe_read_counters(loop, &counters);
   memset(out, 0, size);
   memcpy(out, &counters, size < sizeof counters ? size : sizeof counters);
 }

@@ -1,6 +1,8 @@
 /* The life of an operation: start, offer to the backend, cancel, finish. */
 #include "op.h"
 
+#include "observe/observe.h"
+
 #include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -30,6 +32,8 @@ static int start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre
   op->progress = 0;
   gyre_list_init(&op->source.link);
   gyre_list_init(&op->fd_link);
+  if (is_observed(loop))
+    observe_submission(loop, &op->source);
   if (op_is_file(op))
     file_add(loop, channel, op);
   else

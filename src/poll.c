@@ -6,17 +6,14 @@
  */
 #include "op.h"
 
+#include "observe/observe.h"
+
 #include <string.h>
 
 /* A loop that hops between threads would rebuild its ring for ever. */
 enum { REBUILDS_BEFORE_FALLBACK = 4 };
 
 #define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
-
-static bool has_ready(const gyre_loop *loop) {
-  return !gyre_list_empty(&loop->ready) || !gyre_list_empty(&loop->ready_last) ||
-         !gyre_list_empty(&loop->dispatching);
-}
 
 static bool has_unflushed(const gyre_loop *loop) {
   return loop->first_dirty >= 0 || !gyre_list_empty(&loop->files_queued);
@@ -128,7 +125,8 @@ static int recover(gyre_loop *loop, int error) {
 }
 
 /* Returns when there is something to do: 1 if the loop slept for it, else 0 or an error. */
-static int gather(gyre_loop *loop, bool may_wait) {
+COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
+  bool may_wait = mode_waits && !must_not_wait(loop);
   bool looks_first = loop->measures_idle;
   bool spins = loop->busy_poll_ns > 0;
   bool slept = false;
@@ -136,6 +134,8 @@ static int gather(gyre_loop *loop, bool may_wait) {
     flush_work(loop);
     loop->redo_wait = false;
     int64_t timeout_ns = may_wait && !has_ready(loop) ? time_to_next_timer(loop) : 0;
+    if (observed)
+      observe_wait(loop, timeout_ns, mode_waits);
     int error;
     if (timeout_ns == 0 || looks_first || has_mail(loop)) {
       error = look(loop);
@@ -145,6 +145,8 @@ static int gather(gyre_loop *loop, bool may_wait) {
       spins = false;
       slept = true;
     }
+    if (observed)
+      observe_wait_end(loop);
     if (UNLIKELY(error != 0) && (error = recover(loop, error)))
       return error;
     if (has_mail(loop))
@@ -156,7 +158,7 @@ static int gather(gyre_loop *loop, bool may_wait) {
   }
 }
 
-static void dispatch(gyre_loop *loop, gyre_source *source) {
+COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
   switch (source->kind) {
   case SOURCE_WATCHER:
     watcher_dispatch(loop, (gyre_watcher *)source);
@@ -176,22 +178,24 @@ static void dispatch(gyre_loop *loop, gyre_source *source) {
   }
 }
 
-static void run_batch(gyre_loop *loop, bool slept) {
+COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
   for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
-    dispatch(loop, GYRE_CONTAINER_OF(link, gyre_source, link));
+    gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
+    /* The round of wake-ups is no callback itself. */
+    OBSERVE_CALL(observed && source->kind != SOURCE_ASYNC, loop, source, dispatch(loop, source));
     loop->counters.events++;
     loop->counters.events_waiting += !slept;
   }
 }
 
-int run_poll(gyre_loop *loop, bool may_wait) {
+COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   int error = 0;
   if (UNLIKELY(!backend_is_ours(loop)))
     error = attach_backend(loop);
   else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
            loop->chose_backend)
     error = fall_back_to_epoll(loop, "the loop keeps moving between threads");
-  int slept = error ? error : gather(loop, may_wait && !must_not_wait(loop));
+  int slept = error ? error : gather(loop, may_wait, observed);
   if (slept < 0)
     return slept;
   /* Where no callback can run before the timers do, nobody sees the time in between. */
@@ -200,27 +204,30 @@ int run_poll(gyre_loop *loop, bool may_wait) {
     gyre_update_time(loop);
   gyre_list_splice(&loop->dispatching, &loop->ready);
   if (UNLIKELY(loop->backend->type->arrange != NULL))
-    arrange_batch(loop);
+    arrange_batch(loop, may_wait);
   else
     loop->released_ops = false;
   gyre_list_splice(&loop->dispatching, &loop->ready_last);
-  run_batch(loop, slept);
+  run_batch(loop, slept, observed);
   return 0;
 }
 
-/* Runs the close phase's tasks, after every finished operation if an fd was released. */
-void run_closing(gyre_loop *loop) {
-  gyre_link round;
-  gyre_list_take(&round, &loop->closing);
-  if (loop->released_ops) {
-    loop->released_ops = false;
-    GYRE_LIST_EACH (link, &loop->ready) {
-      if (GYRE_CONTAINER_OF(link, gyre_source, link)->kind == SOURCE_OP) {
-        gyre_list_remove(link);
-        gyre_list_append(&loop->dispatching, link);
-      }
+int run_poll(gyre_loop *loop, bool may_wait) {
+  return poll_phase(loop, may_wait, false);
+}
+
+int run_poll_observed(gyre_loop *loop, bool may_wait) {
+  return poll_phase(loop, may_wait, true);
+}
+
+/* Once an fd was released, every finished operation precedes the close phase's tasks. */
+void run_released_ops(gyre_loop *loop) {
+  loop->released_ops = false;
+  GYRE_LIST_EACH (link, &loop->ready) {
+    if (GYRE_CONTAINER_OF(link, gyre_source, link)->kind == SOURCE_OP) {
+      gyre_list_remove(link);
+      gyre_list_append(&loop->dispatching, link);
     }
-    run_batch(loop, false);
   }
-  run_deferred(loop, &round);
+  run_batch(loop, false, is_observed(loop));
 }

@@ -5,7 +5,7 @@
  * leaves a job behind. A burst thus costs the submitter one wake-up. A slow job waits its turn in
  * the queue like any other, but then runs outside the pool's size, so it holds up no other job.
  */
-#include "core.h"
+#include "observe/observe.h"
 
 #include <pthread.h>
 #include <semaphore.h>
@@ -13,7 +13,8 @@
 #include <sys/prctl.h>
 
 enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20 };
-enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4 }; /* in source.state, under the lock */
+/* In source.state, under the lock. */
+enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4, JOB_OBSERVED = 8 };
 
 struct worker {
   gyre_link link;
@@ -60,7 +61,7 @@ static gyre_link *startable_queue(void) {
   bool has_room = pool.running < pool.size;
   while (has_room && !gyre_list_empty(&pool.queue) &&
          (job_of(pool.queue.next)->source.state & JOB_SLOW)) {
-    job_of(pool.queue.next)->source.state = JOB_QUEUED;
+    job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED;
     gyre_list_append(&pool.slow_queue, gyre_list_pop(&pool.queue));
     add_load(-1);
   }
@@ -105,10 +106,14 @@ static void run_first_job(gyre_link *queue) {
   bool slow = queue == &pool.slow_queue;
   unsigned *running = slow ? &pool.running_slow : &pool.running;
   gyre_job *job = job_of(gyre_list_pop(queue));
+  bool observed = job->source.state & JOB_OBSERVED;
   job->source.state = 0;
   ++*running;
   call_worker_and_unlock();
-  job->run(job);
+  if (UNLIKELY(observed))
+    observe_job_run(job);
+  else
+    job->run(job);
   if (!slow)
     add_load(-1);
   mailbox_post_job(job);
@@ -161,6 +166,10 @@ int pool_submit(gyre_job *job, unsigned flags) {
     return error;
   }
   job->source.state = JOB_QUEUED | JOB_LOADS | (flags & GYRE_JOB_SLOW ? JOB_SLOW : 0);
+  if (is_observed(job->loop)) {
+    job->source.state |= JOB_OBSERVED;
+    observe_job_queued(job);
+  }
   gyre_list_append(&pool.queue, &job->source.link);
   add_load(1);
   call_worker_and_unlock();
@@ -188,6 +197,10 @@ int gyre_pool_configure(unsigned threads, const char *name) {
     snprintf(pool.name, sizeof pool.name, "%s", name);
   call_worker_and_unlock();
   return 0;
+}
+
+bool pool_is_serial(void) {
+  return pool.size == 1;
 }
 
 bool gyre_pool_has_room(void) {

@@ -1,5 +1,5 @@
 /* The phase driver, and what keeps it running. */
-#include "core.h"
+#include "observe/observe.h"
 
 enum { PENDING_ROUNDS = 8 };
 
@@ -7,40 +7,86 @@ static bool has(const gyre_link *list) {
   return !gyre_list_empty(list);
 }
 
-static int run_turn(gyre_loop *loop, gyre_run_mode mode) {
+static gyre_hook *hook_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_hook, source.link);
+}
+
+/* Each of these takes its list first, so that what a callback adds waits for the next round. */
+
+COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) {
+  if (!has(hooks))
+    return;
+  gyre_link round;
+  gyre_list_take(&round, hooks);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    gyre_hook *hook = hook_of(link);
+    gyre_list_append(hooks, link);
+    OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
+  }
+}
+
+COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) {
+  if (!has(tasks))
+    return;
+  gyre_link round;
+  gyre_list_take(&round, tasks);
+  if (tasks == &loop->closing && loop->released_ops)
+    run_released_ops(loop);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    gyre_hook *hook = hook_of(link);
+    source_deactivate(loop, &hook->source);
+    OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
+  }
+}
+
+COMPILED_TWICE void run_timers(gyre_loop *loop, bool observed) {
+  gyre_update_time(loop);
+  wheel_expire(&loop->wheel, loop->now_ns);
+  for (gyre_link *link; (link = gyre_list_pop(&loop->wheel.due));) {
+    gyre_timer *timer = GYRE_CONTAINER_OF(link, gyre_timer, source.link);
+    source_deactivate(loop, &timer->source);
+    OBSERVE_CALL(observed, loop, &timer->source, timer->callback(loop, timer));
+  }
+}
+
+#define PHASE(name, statement)                                                                     \
+  do {                                                                                             \
+    uint64_t start_ns = observed ? observe_phase(loop, GYRE_PHASE_##name) : 0;                     \
+    statement;                                                                                     \
+    if (observed)                                                                                  \
+      observe_phase_end(loop, GYRE_PHASE_##name, start_ns);                                        \
+  } while (0)
+
+COMPILED_TWICE int run_turn(gyre_loop *loop, gyre_run_mode mode, bool observed) {
   /* A single turn that has done something already does not go on to wait. */
   bool may_wait = mode == GYRE_RUN_DEFAULT ||
                   (mode == GYRE_RUN_ONCE && !has(&loop->pending) && !has(&loop->idle));
-  if (has(&loop->pending))
-    run_deferred(loop, &loop->pending);
-  if (has(&loop->idle))
-    run_hooks(loop, &loop->idle);
-  if (has(&loop->prepare))
-    run_hooks(loop, &loop->prepare);
+  int error;
+  PHASE(PENDING, run_tasks(loop, &loop->pending, observed));
+  PHASE(IDLE, run_hooks(loop, &loop->idle, observed));
+  PHASE(PREPARE, run_hooks(loop, &loop->prepare, observed));
   loop->counters.turns++;
-  int error = run_poll(loop, may_wait);
+  PHASE(POLL, error = observed ? run_poll_observed(loop, may_wait) : run_poll(loop, may_wait));
   if (error)
     return error;
   for (int round = 0; round < PENDING_ROUNDS && has(&loop->pending); round++)
-    run_deferred(loop, &loop->pending);
-  if (has(&loop->check))
-    run_hooks(loop, &loop->check);
-  if (has(&loop->closing))
-    run_closing(loop);
-  run_timers(loop);
+    PHASE(PENDING, run_tasks(loop, &loop->pending, observed));
+  PHASE(CHECK, run_hooks(loop, &loop->check, observed));
+  PHASE(CLOSE, run_tasks(loop, &loop->closing, observed));
+  PHASE(TIMERS, run_timers(loop, observed));
   return 0;
 }
 
-int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
+COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
   bool alive = gyre_alive(loop);
   int error = 0;
   atomic_store_explicit(&loop->mailbox.asleep, false, memory_order_relaxed);
   if (!alive)
     gyre_update_time(loop);
   else if (mode == GYRE_RUN_DEFAULT && !loop->stopping)
-    run_timers(loop);
+    PHASE(TIMERS, run_timers(loop, observed));
   while (alive && !loop->stopping && !error) {
-    error = run_turn(loop, mode);
+    error = run_turn(loop, mode, observed);
     alive = gyre_alive(loop);
     if (mode != GYRE_RUN_DEFAULT)
       break;
@@ -48,7 +94,17 @@ int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
   loop->stopping = false;
   if (!error && loop->embed_fd >= 0)
     error = embed_publish(loop);
+  if (observed)
+    observe_run_end(loop);
   return error ? error : alive;
+}
+
+__attribute__((noinline)) static int run_observed(gyre_loop *loop, gyre_run_mode mode) {
+  return run(loop, mode, true);
+}
+
+int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
+  return is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
 }
 
 void gyre_stop(gyre_loop *loop) {

@@ -14,13 +14,22 @@ struct rule {
 };
 
 static const struct rule rules[] = {
-    {"ring_size", 2, 32768, {NULL}},  {"task_run", 0, 2, {"defer", "coop", "interrupt"}},
-    {"sqpoll", 0, 1, {NULL}},         {"busy_poll_us", 0, 1000000, {NULL}},
-    {"pin_ports", 0, 1, {NULL}},      {"no_iowait", 0, 1, {NULL}},
-    {"multishot_poll", 0, 1, {NULL}}, {"multishot_recv", 0, 1, {NULL}},
-    {"ring_sockets", 0, 1, {NULL}},   {"ring_files", 0, 1, {NULL}},
-    {"cached_files", 0, 1, {NULL}},   {"coalesce_writes", 0, 1, {NULL}},
+    {"ring_size", 2, 32768, {NULL}},
+    {"task_run", 0, 2, {"defer", "coop", "interrupt"}},
+    {"sqpoll", 0, 1, {NULL}},
+    {"busy_poll_us", 0, 1000000, {NULL}},
+    {"pin_ports", 0, 1, {NULL}},
+    {"no_iowait", 0, 1, {NULL}},
+    {"multishot_poll", 0, 1, {NULL}},
+    {"multishot_recv", 0, 1, {NULL}},
+    {"ring_sockets", 0, 1, {NULL}},
+    {"ring_files", 0, 1, {NULL}},
+    {"cached_files", 0, 1, {NULL}},
+    {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},
+    {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},
+    {"shuffle_stall_us", 0, 999999, {NULL}},
+    {"trace_limit_mb", 1, 1 << 20, {NULL}},
 };
 
 static const struct rule backend_rule = {"", INT64_MIN, INT64_MAX, {NULL}};

@@ -34,14 +34,3 @@ void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer) {
   wheel_remove(&loop->wheel, timer);
   source_deactivate(loop, &timer->source);
 }
-
-/* The due timers are set aside first, so one that restarts itself waits for the next turn. */
-void run_timers(gyre_loop *loop) {
-  gyre_update_time(loop);
-  wheel_expire(&loop->wheel, loop->now_ns);
-  for (gyre_link *link; (link = gyre_list_pop(&loop->wheel.due));) {
-    gyre_timer *timer = GYRE_CONTAINER_OF(link, gyre_timer, source.link);
-    source_deactivate(loop, &timer->source);
-    timer->callback(loop, timer);
-  }
-}

@@ -7,6 +7,8 @@
  */
 #include "op.h"
 
+#include "observe/observe.h"
+
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -128,6 +130,6 @@ void run_asyncs(gyre_loop *loop) {
     gyre_async *async = GYRE_CONTAINER_OF(link, gyre_async, source.link);
     gyre_list_append(&loop->asyncs, link);
     if (was_sent(link) && __atomic_exchange_n(&async->source.value, 0, __ATOMIC_SEQ_CST))
-      async->callback(loop, async);
+      OBSERVE_CALL(is_observed(loop), loop, &async->source, async->callback(loop, async));
   }
 }

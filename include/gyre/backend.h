@@ -63,8 +63,9 @@ struct gyre_host {
 /* A callback that the poll phase is about to run. */
 typedef struct gyre_event {
   void *token;
-  int fd;         /* events with the same fd must keep their order, unless it is -1 */
-  bool may_delay; /* false for readiness, which is only true now */
+  int fd;         /* events with the same value keep their order, unless it is -1. The jobs of a
+                     pool of one thread share -2 */
+  bool may_delay; /* false for readiness, which is only true now, and in a run that never waits */
 } gyre_event;
 
 /* Make this the first field of your state. */
@@ -106,10 +107,14 @@ typedef struct gyre_backend_type {
   /* Optional: hands held-back work to the kernel, before an embedded loop's run returns. */
   int (*flush)(gyre_backend *backend);
 
-  /* Optional: reorders a batch, and returns how many run now. The rest come again next turn. */
+  /* Optional: reorders a batch, and returns how many run now. The rest come again next turn.
+   * A loop that would have waited for an event runs the first one even if that is 0. */
   size_t (*arrange)(gyre_backend *backend, gyre_event *events, size_t count);
-  /* Optional: how many of `length` bytes, at least 1, one transfer on a stream socket may move. */
-  size_t (*limit)(gyre_backend *backend, int fd, size_t length);
+  /* Optional: how many of `length` bytes, at least 1, one transfer on a stream socket may move.
+   * `direction` is GYRE_IN or GYRE_OUT. It covers every send, and the reads that the loop makes
+   * itself, except where the program is owed a whole one: blocking sends, reads with flags, and
+   * fds that are watched for edges. */
+  size_t (*limit)(gyre_backend *backend, int fd, size_t length, int direction);
 } gyre_backend_type;
 
 /* A backend built as a shared object defines this. */

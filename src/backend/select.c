@@ -13,7 +13,8 @@
 enum { TYPES_MAX = 32, NAME_SIZE = 64 };
 
 /* Entries are only ever added, so reading takes no lock, even in a forked child. */
-static _Atomic(const gyre_backend_type *) types[TYPES_MAX] = {&ring_backend, &epoll_backend};
+static _Atomic(const gyre_backend_type *) types[TYPES_MAX] = {&ring_backend, &epoll_backend,
+                                                              &shuffle_backend};
 
 static bool same_name(const char *a, const char *b) {
   char clean_a[NAME_SIZE];

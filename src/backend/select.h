@@ -6,6 +6,7 @@
 
 extern const gyre_backend_type epoll_backend;
 extern const gyre_backend_type ring_backend;
+extern const gyre_backend_type shuffle_backend;
 
 bool backend_is_auto(const char *name);
 int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);

@@ -1,0 +1,126 @@
+/* Words for what the loop does: phases, callbacks, functions and timeouts. */
+#include "observer.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *phase_name(gyre_phase phase) {
+  static const char *const names[PHASE_COUNT] = {"timers", "pending", "idle", "prepare",
+                                                 "poll",   "check",   "close"};
+  return names[phase];
+}
+
+static void describe_op(const gyre_op *op, gyre_description *out) {
+  static const char *const names[] = {
+      [GYRE_REQUEST_POLL] = "gyre_poll",
+      [GYRE_REQUEST_ACCEPT] = "gyre_accept",
+      [GYRE_REQUEST_CONNECT] = "gyre_connect",
+      [GYRE_REQUEST_RECV] = "gyre_recv",
+      [GYRE_REQUEST_RECVMSG] = "gyre_recvmsg",
+      [GYRE_REQUEST_SEND] = "gyre_send",
+      [GYRE_REQUEST_SENDMSG] = "gyre_sendmsg",
+      [GYRE_REQUEST_SHUTDOWN] = "gyre_shutdown",
+      [GYRE_REQUEST_WAIT_PROCESS] = "gyre_wait_process",
+      [GYRE_REQUEST_CLOSE] = "gyre_close",
+      [GYRE_REQUEST_OPENAT] = "gyre_openat",
+      [GYRE_REQUEST_READ] = "gyre_read",
+      [GYRE_REQUEST_WRITE] = "gyre_write",
+      [GYRE_REQUEST_FSYNC] = "gyre_fsync",
+      [GYRE_REQUEST_STATX] = "gyre_statx",
+  };
+  size_t kind = (size_t)op->request.kind;
+  bool has_path = kind == GYRE_REQUEST_OPENAT || kind == GYRE_REQUEST_STATX;
+  *out = (gyre_description){kind < COUNT_OF(names) ? names[kind] : "gyre_op",
+                            (gyre_function)op->callback, has_path ? op->request.name : NULL,
+                            op->request.fd, op->result};
+}
+
+#define DESCRIPTION(type)                                                                          \
+  ((gyre_description){#type, (gyre_function)((const type *)source)->callback, NULL, -1, 0})
+
+void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
+  switch (source->kind) {
+  case SOURCE_TIMER:
+    *out = DESCRIPTION(gyre_timer);
+    break;
+  case SOURCE_HOOK:
+    *out = DESCRIPTION(gyre_hook);
+    break;
+  case SOURCE_ASYNC:
+    *out = DESCRIPTION(gyre_async);
+    break;
+  case SOURCE_WATCHER:
+    *out = DESCRIPTION(gyre_watcher);
+    out->fd = ((const gyre_watcher *)source)->fd;
+    break;
+  case SOURCE_OP:
+    describe_op((const gyre_op *)source, out);
+    break;
+  default:
+    *out = DESCRIPTION(gyre_job);
+    out->result = source->value;
+  }
+  if (loop->describer)
+    loop->describer(source, out);
+}
+
+/* A program with C++ names has their demangler loaded. */
+static void demangle(char name[SYMBOL_SIZE], const char *symbol) {
+  char *(*demangler)(const char *, char *, size_t *, int *) =
+      strncmp(symbol, "_Z", 2) == 0 ? dlsym(RTLD_DEFAULT, "__cxa_demangle") : NULL;
+  int status = 0;
+  char *plain = demangler ? demangler(symbol, NULL, NULL, &status) : NULL;
+  snprintf(name, SYMBOL_SIZE, "%s", plain ? plain : symbol);
+  free(plain);
+}
+
+/* A function that is not exported gets the file and offset that addr2line takes. */
+static void look_up(char name[SYMBOL_SIZE], gyre_function function) {
+  Dl_info about;
+  struct link_map *object = NULL;
+  if (!dladdr1((void *)function, &about, (void **)&object, RTLD_DL_LINKMAP))
+    snprintf(name, SYMBOL_SIZE, "%p", (void *)function);
+  else if (about.dli_sname && about.dli_saddr == (void *)function)
+    demangle(name, about.dli_sname);
+  else
+    snprintf(name, SYMBOL_SIZE, "%s+%#zx", basename(about.dli_fname),
+             (size_t)((uintptr_t)function - object->l_addr));
+}
+
+/* dladdr walks a whole symbol table, so its answers are kept. */
+const char *symbol_name(struct observer *observer, gyre_function function) {
+  enum { PROBES = 8 };
+  size_t home = (size_t)((uintptr_t)function * 0x9e3779b97f4a7c15U >> 32);
+  struct symbol *symbol = NULL;
+  for (size_t i = 0; i < PROBES; i++) {
+    symbol = &observer->symbols[(home + i) % SYMBOLS_CACHED];
+    if (symbol->function == function)
+      return symbol->name;
+    if (!symbol->function)
+      break;
+  }
+  symbol->function = function;
+  look_up(symbol->name, function);
+  return symbol->name;
+}
+
+const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
+  if (timeout_ns != 0)
+    return timeout_ns < 0 ? "no timer" : "next timer";
+  if (loop->stopping)
+    return "stopping";
+  if (!gyre_list_empty(&loop->pending))
+    return "pending callbacks";
+  if (!gyre_list_empty(&loop->idle))
+    return "idle hooks";
+  if (!gyre_list_empty(&loop->closing))
+    return "close callbacks";
+  if (loop->references == 0)
+    return "nothing to wait for";
+  if (!may_wait)
+    return "run mode";
+  return has_ready(loop) ? "events are ready" : "timer is due";
+}

@@ -1,0 +1,61 @@
+/*
+ * The core's hooks for timing and tracing.
+ *
+ * A function that takes `observed` is compiled twice, with that argument constant, and gyre_run
+ * picks one of the two copies. So a loop that nobody observes meets no hook in its turns.
+ */
+#ifndef GYRE_OBSERVE_H
+#define GYRE_OBSERVE_H
+
+#include "core.h"
+
+#define COMPILED_TWICE static inline __attribute__((always_inline))
+
+/* The macro gives the baseline against which scripts/hook-cost measures. */
+static inline bool is_observed(const gyre_loop *loop) {
+#ifdef GYRE_WITHOUT_HOOKS
+  return (void)loop, false;
+#else
+  return UNLIKELY(loop->observer != NULL);
+#endif
+}
+
+/* Acts on $GYRE_TRACE and $GYRE_STATS. */
+int observe_open(gyre_loop *loop);
+void observe_close(gyre_loop *loop);
+/* Adds the counters that workers keep. */
+void observe_read_counters(const gyre_loop *loop, gyre_counters *counters);
+
+/* A callback under way. The callback may free its source, so this is all that its end can use. */
+struct call {
+  gyre_description description;
+  uint64_t start_ns;
+};
+
+uint64_t observe_phase(gyre_loop *loop, gyre_phase phase);
+void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns);
+void observe_call(gyre_loop *loop, const gyre_source *source, struct call *call);
+void observe_call_end(gyre_loop *loop, const struct call *call);
+void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait);
+void observe_wait_end(gyre_loop *loop);
+void observe_run_end(gyre_loop *loop);
+/* An operation or a job has started. Its callback ends it. */
+void observe_submission(gyre_loop *loop, const gyre_source *source);
+/* A job joins the pool's queue. The worker that takes it then runs it through observe_job_run. */
+void observe_job_queued(gyre_job *job);
+void observe_job_run(gyre_job *job);
+
+/* Runs `statement`, which calls `source` back. */
+#define OBSERVE_CALL(observed, loop, source, statement)                                            \
+  do {                                                                                             \
+    struct call call;                                                                              \
+    if (observed) {                                                                                \
+      observe_call(loop, source, &call);                                                           \
+      statement;                                                                                   \
+      observe_call_end(loop, &call);                                                               \
+    } else {                                                                                       \
+      statement;                                                                                   \
+    }                                                                                              \
+  } while (0)
+
+#endif

@@ -1,0 +1,76 @@
+/* What the files of src/observe/ share. */
+#ifndef GYRE_OBSERVER_H
+#define GYRE_OBSERVER_H
+
+#include "observe.h"
+
+enum { PHASE_COUNT = GYRE_PHASE_CLOSE + 1, SYMBOL_SIZE = 160, SYMBOLS_CACHED = 128 };
+
+struct symbol {
+  gyre_function function;
+  char name[SYMBOL_SIZE];
+};
+
+/* A row of the trace: a loop or a worker. */
+struct track {
+  unsigned id;
+  unsigned file; /* the serial number of the last file that was told the track's name */
+  char name[64];
+};
+
+struct observer {
+  gyre_loop *loop;
+  gyre_link link; /* among the loops whose statistics are still to be printed */
+  bool traces, prints;
+  struct track track;
+  gyre_phase phase;
+  uint64_t start_ns, wait_start_ns;
+
+  /* The poll phase under way. */
+  uint64_t events_before;
+  int64_t timeout_ns;
+  const char *timeout_reason;
+
+  atomic_uint_fast64_t pool_jobs, pool_wait_ns, pool_wait_max_ns;
+  char slowest[SYMBOL_SIZE + 128];
+  struct symbol symbols[SYMBOLS_CACHED];
+};
+
+/* describe.c */
+const char *phase_name(gyre_phase phase);
+void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out);
+const char *symbol_name(struct observer *observer, gyre_function function);
+const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait);
+
+/* stats.c */
+void stats_enlist(struct observer *observer);
+void stats_print_and_delist(struct observer *observer);
+
+/* event.c: one JSON object of the trace. Text that does not fit is cut short. */
+struct event {
+  bool has_arguments;
+  size_t length;
+  char text[2048];
+};
+
+/* `type` is Chrome's "ph". `category` may be NULL. */
+void event_start(struct event *event, struct track *track, char type, const char *category,
+                 const char *name, uint64_t time_ns);
+/* Pairs the two ends of an operation. It precedes the arguments. */
+void event_identify(struct event *event, const void *id);
+void event_add_text(struct event *event, const char *key, const char *text);
+void event_add_number(struct event *event, const char *key, int64_t number);
+void event_add_ms(struct event *event, const char *key, uint64_t time_ns);
+void event_write(struct event *event);
+
+/* trace_file.c: the process's one file. All are safe from any thread. */
+/* False if $GYRE_TRACE asks for nothing, or the file cannot be written. */
+bool trace_file_open(uint64_t limit_bytes);
+/* Differs in a forked child, which has a file of its own. 0 once nothing more can be written. */
+unsigned trace_file_serial(void);
+int trace_file_pid(void);
+void trace_file_append(const char *text, size_t length);
+/* What was appended before this outlives the process, however that ends. */
+void trace_file_flush(void);
+
+#endif

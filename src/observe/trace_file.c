@@ -1,0 +1,257 @@
+/*
+ * The trace file, which is valid JSON at every instant.
+ *
+ * A fatal signal can cut a write short, but only between pages. So the file is whole pages, the
+ * last ends with the closing brackets, and events replace the spaces before them without ever
+ * crossing into another page.
+ *
+ * The process that takes $GYRE_TRACE's file turns the variable into "+FILE" for its descendants.
+ * That means: take FILE only if it is empty, and else write FILE.PID.
+ */
+#include "observer.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+enum { PAGE = 4096, NAMES_TRIED = 100 };
+
+#define OPENING "{\"gyreTraceVersion\":1,\"gyreVersion\":\"" GYRE_VERSION "\",\"traceEvents\":[\n"
+static const char closing[2] = {']', '}'};
+
+static struct {
+  pthread_mutex_t lock;
+  atomic_uint_fast64_t epoch; /* of the process that last opened a file */
+  atomic_uint serial;
+  unsigned files_opened;
+  int fd, pid;
+  struct stat identity;
+  uint64_t limit_bytes;
+  char request[PATH_MAX + 1]; /* "+FILE" once a file was taken */
+  bool has_events;
+  off_t page_offset;
+  size_t used, flushed;
+  char page[PAGE];
+} file = {.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1};
+
+static void lock(void) {
+  pthread_mutex_lock(&file.lock);
+}
+
+static void unlock(void) {
+  pthread_mutex_unlock(&file.lock);
+}
+
+static void stop(const char *cause) {
+  dprintf(STDERR_FILENO, "gyre: no more is traced to %s: %s\n",
+          file.request + (file.request[0] == '+'), cause);
+  file.serial = 0;
+}
+
+static bool write_at(const char *bytes, size_t length, off_t offset) {
+  ssize_t written = RETRY_SYSCALL(pwrite(file.fd, bytes, length, offset));
+  if (written != (ssize_t)length)
+    stop(strerror(written < 0 ? (int)-written : ENOSPC));
+  return written == (ssize_t)length;
+}
+
+static void flush(void) {
+  if (file.serial && file.used > file.flushed)
+    write_at(file.page + file.flushed, file.used - file.flushed,
+             file.page_offset + (off_t)file.flushed);
+  file.flushed = file.used;
+}
+
+static void clear_page(void) {
+  memset(file.page, ' ', PAGE);
+  file.used = file.flushed = 0;
+}
+
+static bool write_last_page(void) {
+  memcpy(file.page + PAGE - sizeof closing, closing, sizeof closing);
+  file.flushed = file.used;
+  return write_at(file.page, PAGE, file.page_offset);
+}
+
+/* The brackets cross into the next page by one store, which no signal can divide. */
+static bool carry_brackets_to(off_t boundary) {
+  struct __attribute__((packed)) unaligned {
+    uint32_t word;
+  } carried;
+  memcpy(&carried, "  ]}", sizeof carried);
+  off_t start = (boundary - 1) & ~((off_t)getpagesize() - 1);
+  size_t length = (size_t)(boundary - start) + sizeof closing;
+  char *map = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file.fd, start);
+  if (map == MAP_FAILED) {
+    stop(strerror(errno));
+    return false;
+  }
+  volatile char *at = map + length - sizeof carried;
+  at[0] = closing[0]; /* these change nothing, and take both page faults beforehand */
+  at[3] = ' ';
+  ((volatile struct unaligned *)at)->word = carried.word;
+  munmap(map, length);
+  return true;
+}
+
+static bool turn_page(void) {
+  flush();
+  clear_page();
+  file.page_offset += PAGE;
+  return file.serial && write_at(file.page, PAGE, file.page_offset) &&
+         carry_brackets_to(file.page_offset) && write_last_page();
+}
+
+static void put(const char *text, size_t length) {
+  memcpy(file.page + file.used, text, length);
+  file.used += length;
+}
+
+static void put_event(const char *text, size_t length) {
+  put(file.has_events ? "," : " ", 1);
+  put(text, length);
+  put("\n", 1);
+  file.has_events = true;
+}
+
+static void end_at_limit(void) {
+  char text[160];
+  int length = snprintf(text, sizeof text,
+                        "{\"ph\":\"i\",\"name\":\"size limit reached\",\"ts\":%llu,\"pid\":%d,"
+                        "\"tid\":0,\"s\":\"g\"}",
+                        (unsigned long long)(gyre_clock_ns() / NS_PER_US + 1), file.pid);
+  put_event(text, (size_t)length);
+  flush();
+  stop("it has reached its size limit (the setting trace_limit_mb, or ulimit -f)");
+}
+
+void trace_file_append(const char *text, size_t length) {
+  int saved = errno;
+  lock();
+  bool fits = file.used + length + 2 <= PAGE - sizeof closing;
+  if (file.serial && (fits || turn_page())) {
+    if ((uint64_t)file.page_offset + PAGE + PAGE > file.limit_bytes)
+      end_at_limit();
+    else
+      put_event(text, length);
+  }
+  unlock();
+  errno = saved;
+}
+
+void trace_file_flush(void) {
+  if (!trace_file_serial())
+    return;
+  lock();
+  flush();
+  unlock();
+}
+
+/* Returns the fd of the emptied file, or -EEXIST if it is another process's. The lock is a POSIX
+ * one, which a forked child does not inherit. */
+static int claim(const char *path, bool replaces) {
+  int fd = (int)or_errno(open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666));
+  if (fd < 0)
+    return fd;
+  bool locked_out = lockf(fd, F_TLOCK, 0) != 0 && (errno == EACCES || errno == EAGAIN);
+  int error = (int)or_errno(fstat(fd, &file.identity));
+  if (!error && !S_ISREG(file.identity.st_mode))
+    error = -ESPIPE;
+  else if (!error && (locked_out || (!replaces && file.identity.st_size > 0)))
+    error = -EEXIST;
+  else if (!error)
+    error = (int)or_errno(ftruncate(fd, 0));
+  if (error)
+    close(fd);
+  return error ? error : fd;
+}
+
+static int claim_own_file(const char *path) {
+  int fd = -EEXIST;
+  for (int attempt = 0; attempt < NAMES_TRIED && fd == -EEXIST; attempt++) {
+    char own[PATH_MAX + 32];
+    int length = snprintf(own, sizeof own, "%s.%d", path, file.pid);
+    if (attempt > 0)
+      snprintf(own + length, sizeof own - (size_t)length, "-%d", attempt);
+    fd = claim(own, false);
+  }
+  return fd;
+}
+
+static void open_file(void) {
+  bool replaces = file.request[0] != '+';
+  const char *path = file.request + !replaces;
+  file.pid = getpid();
+  file.fd = claim(path, replaces);
+  if (file.fd == -EEXIST)
+    file.fd = claim_own_file(path);
+  if (file.fd < 0) {
+    stop(file.fd == -ESPIPE ? "it is not a regular file" : strerror(-file.fd));
+    return;
+  }
+  char absolute[PATH_MAX];
+  if (realpath(path, absolute)) {
+    snprintf(file.request, sizeof file.request, "+%s", absolute);
+    /* Replacing a variable swaps one pointer, so other threads may go on reading. */
+    if (replaces && secure_getenv("GYRE_TRACE"))
+      setenv("GYRE_TRACE", file.request, 1);
+  }
+  clear_page();
+  file.page_offset = 0;
+  file.has_events = false;
+  put(OPENING, strlen(OPENING));
+  if (write_last_page())
+    file.serial = ++file.files_opened;
+}
+
+/* A program may close every fd that it does not know, and reuse the numbers. */
+static bool fd_is_ours(void) {
+  struct stat about;
+  return fstat(file.fd, &about) == 0 && about.st_dev == file.identity.st_dev &&
+         about.st_ino == file.identity.st_ino;
+}
+
+static void renew(void) {
+  lock();
+  bool is_ours = fd_is_ours();
+  if (file.epoch != fork_epoch() || (file.serial && !is_ours)) {
+    if (is_ours)
+      close(file.fd);
+    open_file();
+    file.epoch = fork_epoch();
+  }
+  unlock();
+}
+
+unsigned trace_file_serial(void) {
+  if (file.epoch != fork_epoch())
+    renew();
+  return file.serial;
+}
+
+int trace_file_pid(void) {
+  return file.pid;
+}
+
+bool trace_file_open(uint64_t limit_bytes) {
+  const char *request = secure_getenv("GYRE_TRACE");
+  if (!request || !*request)
+    return false;
+  lock();
+  if (!file.request[0]) {
+    pthread_atfork(lock, unlock, unlock);
+    snprintf(file.request, sizeof file.request, "%s", request);
+    struct rlimit allowed; /* a write past it would kill the program */
+    getrlimit(RLIMIT_FSIZE, &allowed);
+    file.limit_bytes = limit_bytes < allowed.rlim_cur ? limit_bytes : allowed.rlim_cur;
+  }
+  unlock();
+  renew();
+  return file.serial != 0;
+}
