@@ -88,18 +88,18 @@ class Suite:
         print(f"libuv: {summary(Counter(outcomes[test] for test in tests))} ({path})", flush=True)
         return [test for test in tests if outcomes[test] == "passed"]
 
-    def run_backend(self, backend, tests):
+    def run_subject(self, subject, tests):
         counts = Counter()
-        for test, result in self.run_all(Subject(self.arguments.drop_in, backend), tests).items():
+        for test, result in self.run_all(subject, tests).items():
             if result[0] == "passed":
                 counts["passed"] += 1
             elif test in self.exceptions:
-                print(f"{backend}: {test} is a known exception")
+                print(f"{subject.name}: {test} is a known exception")
                 counts["skipped"] += 1
             else:  # also one that skips itself here, since it ran on libuv
-                report(f"FAIL {backend}: {test}", result)
+                report(f"FAIL {subject.name}: {test}", result)
                 counts["failed"] += 1
-        print(f"{backend}: {summary(counts)}", flush=True)
+        print(f"{subject.name}: {summary(counts)}", flush=True)
         return counts
 
     def main(self):
@@ -110,7 +110,8 @@ class Suite:
         wanted = self.passing_on_libuv(tests)
         total = Counter()
         for backend in self.arguments.backend or BACKENDS:
-            total += self.run_backend(backend, wanted) + Counter(skipped=len(tests) - len(wanted))
+            total += self.run_subject(Subject(self.arguments.drop_in, backend), wanted)
+            total["skipped"] += len(tests) - len(wanted)
         print(summary(total))
         sys.exit(1 if total["failed"] or not wanted else 0)
 
