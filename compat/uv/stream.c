@@ -68,7 +68,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
     finish_connect(stream);
   } else {
     if (events & (GYRE_IN | GYRE_ERR | GYRE_HUP))
-      stream_read(stream, events);
+      stream_read(stream);
     if (stream_fd(stream) >= 0 && (events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)))
       serve_writes(stream);
   }

@@ -46,7 +46,7 @@ void stream_close(struct stream *stream);
 void stream_finish_closing(struct stream *stream);
 
 /* stream_read.c */
-void stream_read(struct stream *stream, int events);
+void stream_read(struct stream *stream);
 
 /* stream_write.c */
 void stream_write_queued(struct stream *stream);

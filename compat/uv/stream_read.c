@@ -91,9 +91,8 @@ static void report_end(struct stream *stream, uv_read_cb read_cb, ssize_t error,
     stop_reading(stream);
 }
 
-void stream_read(struct stream *stream, int events) {
+void stream_read(struct stream *stream) {
   uv_stream_t *outside = (uv_stream_t *)stream;
-  bool drained = false;
   for (int reads = 0; reads < READS_PER_TURN && (stream->handle.flags & HANDLE_READING); reads++) {
     uv_read_cb read_cb = stream->read_cb;
     uv_buf_t buffer = {NULL, 0};
@@ -110,13 +109,12 @@ void stream_read(struct stream *stream, int events) {
       return;
     }
     if (count <= 0) {
-      /* A hang-up behind the last bytes is the end of the stream, even if it was a reset. */
-      report_end(stream, read_cb, count == 0 || drained ? UV_EOF : count, &buffer);
+      report_end(stream, read_cb, count == 0 ? UV_EOF : count, &buffer);
       return;
     }
-    drained = (size_t)count < buffer.len;
+    bool drained = (size_t)count < buffer.len;
     read_cb(outside, count, &buffer);
-    if (drained && !(events & GYRE_HUP))
+    if (drained) /* a hang-up or an error behind these bytes waits for the next turn */
       return;
   }
 }
