@@ -35,6 +35,7 @@ native_tests = []
 uv_tests = []
 subdir('native')
 subdir('uv')
+subdir('cmake')
 
 foreach backend : ['io_uring', 'epoll']
   foreach entry : native_tests + uv_tests
