@@ -30,6 +30,20 @@ uv_fixture = declare_dependency(
   dependencies: [cmocka, uv_headers, threads, dl],
 )
 
+# How a folder's programs are installed. They find the libraries wherever the prefix is moved.
+check_dir = get_option('libexecdir') / 'gyre/check'
+libdir_from_check = get_option('prefix') / get_option('libdir')
+if not get_option('libexecdir').startswith('/') and not get_option('libdir').startswith('/')
+  libdir_from_check = '$ORIGIN/..'
+  foreach part : check_dir.split('/')
+    libdir_from_check = libdir_from_check / '..'
+  endforeach
+  libdir_from_check = libdir_from_check / get_option('libdir')
+endif
+check_rpath = libdir_from_check / 'gyre' + ':' + libdir_from_check
+native_install = {'install': true, 'install_dir': check_dir / 'native', 'install_rpath': check_rpath}
+uv_install = native_install + {'install_dir': check_dir / 'uv'}
+
 # Each folder adds [name, executable] pairs. They run on every backend, from the same binary.
 native_tests = []
 uv_tests = []
@@ -42,6 +56,23 @@ foreach backend : ['io_uring', 'epoll']
     test(entry[0], entry[1], env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
   endforeach
 endforeach
+
+# The conformance suite: all but the programs about the built-in backends. `gyre check` reads the list.
+conformance = []
+foreach entry : native_tests + uv_tests
+  if not entry[1].name().startswith('builtin_')
+    conformance += entry[0].split('-')[0] / entry[1].full_path().split('/')[-1]
+    test(entry[0], entry[1], env: {'GYRE_BACKEND': 'shuffle'}, suite: 'shuffle', timeout: 300)
+    test(entry[0], entry[1],
+      env: {'GYRE_BACKEND': poll_backend.full_path(), 'GYRE_TEST_BACKEND_NAME': 'poll'},
+      depends: poll_backend, suite: 'poll', timeout: 300,
+    )
+  endif
+endforeach
+configure_file(input: 'programs.in', output: 'programs',
+  configuration: {'PROGRAMS': '\n'.join(conformance)},
+  install_dir: check_dir,
+)
 
 # The same tests on real libuv prove the tests.
 on_libuv = find_program('on-libuv')

@@ -10,6 +10,7 @@ enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 /* Each gets the arguments from its own name on, and returns the exit status. */
 int command_run(int argc, char **argv);
 int command_probe(int argc, char **argv);
+int command_check(int argc, char **argv);
 
 /* main.c: prints "gyre: ..." and a newline to standard error, and returns `status`. */
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -28,6 +29,12 @@ char *find_helper(const char *installed, const char *built);
 int choose_backend(const char *backend);
 /* Appends "name=value" to $GYRE_OPTIONS. */
 void add_setting(const char *setting);
+/* --backend, --set and --seed, as rows for getopt_long. The function is false for other letters. */
+#define LOOP_OPTIONS                                                                               \
+  {"backend", required_argument, NULL, 'b'}, {"set", required_argument, NULL, 'o'}, {              \
+    "seed", required_argument, NULL, 's'                                                           \
+  }
+bool take_loop_option(int letter, const char **backend);
 /* Puts a library in front of $LD_PRELOAD. */
 int preload(const char *library);
 /* Returns only if the program cannot be started. */

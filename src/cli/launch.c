@@ -24,6 +24,19 @@ void add_setting(const char *setting) {
   extend("GYRE_OPTIONS", setting, ',', false);
 }
 
+bool take_loop_option(int letter, const char **backend) {
+  if (letter == 'b') {
+    *backend = optarg;
+  } else if (letter == 'o' || letter == 's') {
+    char *setting = format_text("%s%s", letter == 's' ? "seed=" : "", optarg);
+    add_setting(setting);
+    free(setting);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 /* The program may change its directory before it makes a loop. */
 static void export_backend(const char *backend) {
   char *text = format_text("%s", backend + strspn(backend, " \t"));
@@ -43,6 +56,7 @@ int choose_backend(const char *backend) {
   if (child == 0) {
     gyre_loop *loop;
     unsetenv(REPORT_VARIABLE);
+    unsetenv("GYRE_TRACE");
     _exit(gyre_loop_create(NULL, &loop) == 0 ? 0 : complain(EXIT_USAGE, "%s", gyre_last_error()));
   }
   if (child < 0)

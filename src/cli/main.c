@@ -15,6 +15,7 @@ static const struct {
 } commands[] = {
     {"run", command_run, "run a libuv program on Gyre"},
     {"probe", command_probe, "show what this kernel offers, and the backend that auto picks"},
+    {"check", command_check, "run the conformance suite on a backend"},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };

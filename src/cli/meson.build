@@ -1,5 +1,6 @@
 cli_sources = files(
   'builtin_uv.c',
+  'check.c',
   'launch.c',
   'main.c',
   'paths.c',

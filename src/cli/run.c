@@ -1,33 +1,69 @@
 /* gyre run: preloads the drop-in, and becomes the program. */
 #include "cli.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 static int usage(FILE *out, int status) {
   fputs("Usage: gyre run [OPTIONS] -- PROGRAM ARGS...\n"
         "Runs a program that links libuv.so.1 on Gyre, and its child processes too.\n\n"
-        "  --backend NAME      auto (the default), io_uring, epoll, or the path of a backend\n"
-        "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n",
+        "  --backend NAME      auto (the default), io_uring, epoll, shuffle, or a path\n"
+        "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
+        "  --seed N            the seed of the shuffle backend\n"
+        "  --trace FILE        write a trace that Perfetto opens; other processes write FILE.PID\n"
+        "  --stats             print each loop's statistics at exit\n",
         out);
   return status;
 }
 
+/* NULL on success. A process that is tracing holds a lock on its file. */
+static const char *empty_trace(int fd) {
+  struct stat about;
+  if (fstat(fd, &about) == 0 && !S_ISREG(about.st_mode))
+    return "it is not a regular file";
+  if (lockf(fd, F_TEST, 0) != 0 && (errno == EACCES || errno == EAGAIN))
+    return "another process is tracing to it";
+  return ftruncate(fd, 0) == 0 ? NULL : strerror(errno);
+}
+
+/* The "+" gives the file to the first process that makes a loop, and to no later one. */
+static int start_trace(const char *path) {
+  int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
+  const char *problem = fd < 0 ? strerror(errno) : empty_trace(fd);
+  char *absolute = problem ? NULL : realpath(path, NULL);
+  if (!absolute)
+    return complain(EXIT_USAGE, "cannot trace to \"%s\": %s", path,
+                    problem ? problem : strerror(errno));
+  close(fd);
+  char *request = format_text("+%s", absolute);
+  setenv("GYRE_TRACE", request, 1);
+  free(request);
+  free(absolute);
+  return 0;
+}
+
 int command_run(int argc, char **argv) {
   static const struct option options[] = {
-      {"backend", required_argument, NULL, 'b'},
-      {"set", required_argument, NULL, 'o'},
+      LOOP_OPTIONS,
+      {"trace", required_argument, NULL, 't'},
+      {"stats", no_argument, NULL, 'S'},
       {"help", no_argument, NULL, 'h'},
       {NULL, 0, NULL, 0},
   };
   const char *backend = NULL;
+  const char *trace = NULL;
   for (int letter; (letter = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
-    if (letter == 'b')
-      backend = optarg;
-    else if (letter == 'o')
-      add_setting(optarg);
-    else
+    if (letter == 't')
+      trace = optarg;
+    else if (letter == 'S')
+      setenv("GYRE_STATS", "1", 1);
+    else if (!take_loop_option(letter, &backend))
       return letter == 'h' ? usage(stdout, EXIT_SUCCESS) : usage(stderr, EXIT_USAGE);
   }
   if (optind == argc)
@@ -38,7 +74,7 @@ int command_run(int argc, char **argv) {
   char *drop_in = find_drop_in();
   status = drop_in ? preload(drop_in) : EXIT_FAILURE;
   free(drop_in);
-  if (status)
+  if (status || (trace && (status = start_trace(trace))))
     return status;
   warn_if_libuv_is_built_in(argv[optind]);
   return exec_program(argv + optind);

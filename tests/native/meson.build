@@ -2,5 +2,8 @@ foreach name : [
   'builtin_multishot',
   'smoke',
 ]
-  native_tests += [['native-' + name, executable(name, name + '.c', dependencies: native_fixture)]]
+  program = executable(name, name + '.c', dependencies: native_fixture,
+    kwargs: name.startswith('builtin_') ? {} : native_install,
+  )
+  native_tests += [['native-' + name, program]]
 endforeach

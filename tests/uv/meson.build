@@ -6,5 +6,8 @@ foreach name : [
   'tty',
   'udp',
 ]
-  uv_tests += [['uv-' + name, executable(name, name + '.c', dependencies: uv_fixture)]]
+  program = executable(name, name + '.c', dependencies: uv_fixture,
+    kwargs: uv_install,
+  )
+  uv_tests += [['uv-' + name, program]]
 endforeach
