@@ -1,2 +1,2 @@
-watch_sources = files()
+watch_sources = files('watch/set.c', 'watch/wait.c')
 subdir('uv')

@@ -7,3 +7,23 @@ foreach name : [
   )
   native_tests += [['native-' + name, program]]
 endforeach
+
+native_tools = declare_dependency(
+  link_with: static_library('native-tools', 'tools.c', 'tools_fd.c',
+    include_directories: support_include,
+    dependencies: [cmocka, gyre_dep],
+  ),
+  dependencies: native_fixture,
+)
+
+foreach name : [
+  'watch',
+]
+  native_tests += [['native-' + name, executable(name, name + '.c', dependencies: native_tools)]]
+endforeach
+
+native_tests += [['native-example', executable('example', 'example.c',
+  c_args: '-DEPOLL_PORT="@0@"'.format(epoll_port.full_path()),
+  link_depends: epoll_port,
+  dependencies: native_tools,
+)]]
