@@ -67,4 +67,5 @@ gyre_command = executable('gyre', cli_sources,
 )
 
 subdir('examples')
+subdir('benchmarks')
 subdir('tests')

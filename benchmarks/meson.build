@@ -1,0 +1,50 @@
+# The programs that `gyre bench` runs. docs/benchmarking.md says how to run them alone.
+bench_dir = get_option('libexecdir') / 'gyre'
+bench_include = include_directories('common')
+bench_common = declare_dependency(
+  link_with: static_library('bench-common',
+    'common/files.c',
+    'common/meter.c',
+    'common/program.c',
+    'common/server.c',
+    'common/timers.c',
+  ),
+  include_directories: bench_include,
+  dependencies: threads,
+)
+
+bench_programs = {
+  'measure': [files('measure/load.c', 'measure/main.c', 'measure/subject.c'), []],
+  # Linked against the system's libuv.so.1, which a preload of either library replaces.
+  'bench-uv': [
+    files('uv/files.c', 'uv/loop.c', 'uv/main.c', 'uv/servers.c', 'uv/threads.c'),
+    [libuv, dl, declare_dependency(compile_args: '-fplt', link_args: '-Wl,-z,lazy')],
+  ],
+  'bench-native': [
+    files('native.c'),
+    declare_dependency(link_with: libgyre.get_static_lib(), include_directories: public_include),
+  ],
+  'bench-bare': [files('others/bare.c'), []],
+}
+
+libev = cc.find_library('ev', has_headers: 'ev.h', required: false)
+if libev.found()
+  bench_programs += {'bench-libev': [files('others/libev.c'), libev]}
+endif
+libevent = dependency('libevent_core', required: false)
+if libevent.found()
+  bench_programs += {'bench-libevent': [files('others/libevent.c'), libevent]}
+endif
+
+bench_targets = {}
+foreach name, parts : bench_programs
+  bench_targets += {
+    name: executable(name, parts[0],
+      dependencies: [bench_common, parts[1]],
+      install: true,
+      install_dir: bench_dir,
+    ),
+  }
+endforeach
+
+configure_file(input: 'node.js', output: 'node.js', copy: true, install_dir: bench_dir)
