@@ -22,7 +22,7 @@ bench_programs = {
   ],
   'bench-native': [
     files('native.c'),
-    declare_dependency(link_with: libgyre.get_static_lib(), include_directories: public_include),
+    [declare_dependency(link_with: core_parts, include_directories: public_include), core_link_deps],
   ],
   'bench-bare': [files('others/bare.c'), []],
 }
