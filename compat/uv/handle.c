@@ -20,6 +20,10 @@ static void finish_closing(gyre_loop *core, gyre_hook *hook) {
     handle->close_cb((uv_handle_t *)handle);
 }
 
+void handle_queue_closed(struct handle *handle) {
+  gyre_defer_close(core_of(handle->loop), &handle->hook, finish_closing);
+}
+
 static void close_by_type(struct handle *handle) {
   switch (handle->type) {
   case UV_TIMER:
@@ -38,6 +42,12 @@ static void close_by_type(struct handle *handle) {
     break;
   case UV_UDP:
     udp_close((struct udp *)handle);
+    break;
+  case UV_FS_EVENT:
+    uv_fs_event_stop((uv_fs_event_t *)handle);
+    break;
+  case UV_FS_POLL:
+    uv_fs_poll_stop((uv_fs_poll_t *)handle);
     break;
   case UV_NAMED_PIPE:
     pipe_close((struct pipe *)handle);
@@ -66,7 +76,8 @@ void uv_close(uv_handle_t *outside, uv_close_cb close_cb) {
   handle->flags |= HANDLE_CLOSING;
   handle->close_cb = close_cb;
   close_by_type(handle);
-  gyre_defer_close(core_of(handle->loop), &handle->hook, finish_closing);
+  if (handle->type != UV_FS_POLL || !((struct fs_poll *)handle)->surveys)
+    handle_queue_closed(handle);
 }
 
 void uv_ref(uv_handle_t *handle) {

@@ -88,5 +88,11 @@ void pool_prepare(void);
 /* Each type's part of uv_close, and of the close phase just before the close callback. */
 void hook_close(struct handle *handle);
 void async_close(struct handle *handle);
+/* Queues the close callback. uv_close does, unless an fs poll handle still has a request out. */
+void handle_queue_closed(struct handle *handle);
+
+/* fs/event.c: its part of uv_loop_fork and uv_loop_close. */
+int fs_events_fork(struct loop *loop);
+void fs_events_close(struct loop *loop);
 
 #endif

@@ -46,6 +46,9 @@ struct loop {
   unsigned stop_flag;
   int spare_fd; /* given up to turn connections away when fds run out */
   bool coalesces_writes;
+  unsigned file_changes;     /* requests with the pool that may change a file */
+  struct fd_use *fd_uses;    /* the others, by fd; made on first use */
+  struct notifier *notifier; /* for fs events; made on first use */
   struct loop_signals signals;
 };
 OVERLAY(loop, uv_loop_t);
@@ -253,6 +256,63 @@ OVERLAY(process, uv_process_t);
 PINNED(process, pid, offsetof(uv_process_t, pid));
 
 /* ---- Files ---- */
+
+struct fs {
+  struct request request;
+  uv_fs_type type;
+  uv_loop_t *loop;
+  uv_fs_cb callback;
+  ssize_t result;
+  void *ptr;
+  const char *path;
+  uv_stat_t statbuf;
+  const char *new_path;
+  int fd; /* -1 for a request that names none */
+  union {
+    int flags;
+    int source_fd;
+  };
+  mode_t mode;
+  unsigned count;    /* of buffers, or of the names that scandir has given out */
+  uv_buf_t *buffers; /* `inline_buffers`, or allocated */
+  int64_t offset;
+  uv_uid_t uid;
+  uv_gid_t gid;
+  double atime_s, mtime_s;
+  size_t length;
+  const char **names;
+  bool owns_path;
+  bool bars_cache; /* it counts in the loop's file_changes */
+  uv_buf_t inline_buffers[4];
+};
+OVERLAY(fs, uv_fs_t);
+PINNED(fs, type, offsetof(uv_fs_t, fs_type));
+PINNED(fs, statbuf, offsetof(uv_fs_t, statbuf));
+PINNED(fs, new_path, 272);
+PINNED(fs, buffers, 296);
+
+struct directory {
+  uv_dirent_t *entries;
+  size_t entry_count;
+  void *unused[4];
+  DIR *stream;
+};
+OVERLAY(directory, uv_dir_t);
+
+struct fs_event {
+  struct handle handle;
+  char *path; /* NULL while it is stopped */
+  uv_fs_event_cb callback;
+  gyre_link link;
+  int watch;
+};
+OVERLAY(fs_event, uv_fs_event_t);
+
+struct fs_poll {
+  struct handle handle;
+  struct survey *surveys; /* newest first */
+};
+OVERLAY(fs_poll, uv_fs_poll_t);
 
 /* ---- Name look-ups and random bytes ---- */
 

@@ -33,10 +33,12 @@ int uv_loop_close(uv_loop_t *outside) {
   if (!loop->core)
     return 0;
   signals_close(outside);
+  fs_events_close(loop);
   int error = gyre_loop_destroy(loop->core);
   if (error)
     return error;
   loop->core = NULL;
+  mem_free(loop->fd_uses);
   if (loop->spare_fd >= 0)
     close(loop->spare_fd);
   if (outside == default_loop)
@@ -46,7 +48,9 @@ int uv_loop_close(uv_loop_t *outside) {
 
 int uv_loop_fork(uv_loop_t *loop) {
   int error = gyre_loop_fork(core_of(loop));
-  return error ? error : signals_after_fork(loop);
+  if (error || (error = signals_after_fork(loop)))
+    return error;
+  return fs_events_fork(loop_of(loop));
 }
 
 uv_loop_t *uv_default_loop(void) {

@@ -28,6 +28,7 @@ uv_sources = files(
   'udp_send.c',
   'work.c',
 )
+subdir('fs')
 subdir('os')
 
 # The core is linked in, so that a preload brings one file and exports only libuv's names.

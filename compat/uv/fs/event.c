@@ -1,0 +1,202 @@
+/*
+ * uv_fs_event_t, over one inotify instance per loop.
+ *
+ * The kernel gives every path to a file the same watch number, so several handles may share one.
+ */
+#include "fs.h"
+
+#include <sys/inotify.h>
+
+enum { BUCKETS = 1024 };
+enum {
+  CHANGES = IN_ATTRIB | IN_MODIFY,
+  RENAMES = IN_CREATE | IN_DELETE | IN_DELETE_SELF | IN_MOVE_SELF | IN_MOVE,
+};
+
+struct notifier {
+  gyre_watcher watcher; /* watcher.fd is the instance, or -1 */
+  unsigned forks;
+  gyre_link round;            /* the handles that have yet to hear of the event at hand */
+  gyre_link buckets[BUCKETS]; /* all others that are active, by watch number */
+};
+
+static struct fs_event *event_of_link(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, struct fs_event, link);
+}
+
+static gyre_link *bucket_of(struct notifier *notifier, int watch) {
+  return &notifier->buckets[(unsigned)watch % BUCKETS];
+}
+
+static struct fs_event *find_in(gyre_link *list, int watch) {
+  GYRE_LIST_EACH (link, list)
+    if (event_of_link(link)->watch == watch)
+      return event_of_link(link);
+  return NULL;
+}
+
+static struct fs_event *find_user(struct notifier *notifier, int watch) {
+  struct fs_event *event = find_in(bucket_of(notifier, watch), watch);
+  return event ? event : find_in(&notifier->round, watch);
+}
+
+static void deliver(struct notifier *notifier, const struct inotify_event *change) {
+  gyre_link *bucket = bucket_of(notifier, change->wd);
+  GYRE_LIST_EACH (link, bucket) {
+    if (event_of_link(link)->watch == change->wd) {
+      gyre_list_remove(link);
+      gyre_list_append(&notifier->round, link);
+    }
+  }
+  if (gyre_list_empty(&notifier->round))
+    return;
+  /* A copy, as a callback may stop its handle and go on using the name. */
+  char name[NAME_MAX + 1];
+  snprintf(name, sizeof name, "%s",
+           change->len ? change->name : basename(event_of_link(notifier->round.next)->path));
+  int events = (change->mask & CHANGES ? UV_CHANGE : 0) |
+               (change->mask & ~(uint32_t)CHANGES ? UV_RENAME : 0);
+  for (gyre_link *link; (link = gyre_list_pop(&notifier->round));) {
+    gyre_list_append(bucket, link);
+    event_of_link(link)->callback((uv_fs_event_t *)event_of_link(link), name, events, 0);
+  }
+}
+
+static void on_changes(gyre_loop *core, gyre_watcher *watcher, int events) {
+  (void)core, (void)events;
+  struct notifier *notifier = GYRE_CONTAINER_OF(watcher, struct notifier, watcher);
+  const unsigned forks = notifier->forks; /* after a fork, these watch numbers mean nothing */
+  _Alignas(struct inotify_event) char bytes[4096];
+  for (ssize_t size; (size = RETRY(read(watcher->fd, bytes, sizeof bytes))) > 0;) {
+    for (const char *next = bytes; next < bytes + size;) {
+      const struct inotify_event *change = (const void *)next;
+      next += sizeof *change + change->len;
+      deliver(notifier, change);
+      if (notifier->forks != forks)
+        return;
+    }
+  }
+}
+
+static int open_instance(struct loop *loop) {
+  gyre_watcher *watcher = &loop->notifier->watcher;
+  if (watcher->fd >= 0)
+    return 0;
+  int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+  if (fd < 0)
+    return -errno;
+  int error = gyre_watcher_start(loop->core, watcher, fd, GYRE_IN | GYRE_HINT, on_changes);
+  if (error)
+    close(fd);
+  return error;
+}
+
+static void close_instance(struct loop *loop) {
+  gyre_watcher *watcher = &loop->notifier->watcher;
+  if (watcher->fd < 0)
+    return;
+  gyre_watcher_stop(loop->core, watcher);
+  close(watcher->fd);
+  watcher->fd = -1;
+}
+
+static int make_notifier(struct loop *loop) {
+  struct notifier *notifier = loop->notifier = mem_calloc(1, sizeof *notifier);
+  if (!notifier)
+    return UV_ENOMEM;
+  notifier->watcher.fd = -1;
+  gyre_unref(loop->core, &notifier->watcher.source);
+  gyre_list_init(&notifier->round);
+  for (int i = 0; i < BUCKETS; i++)
+    gyre_list_init(&notifier->buckets[i]);
+  return 0;
+}
+
+/* Returns the watch number. */
+static int add_watch(struct loop *loop, const char *path) {
+  int error = loop->notifier ? 0 : make_notifier(loop);
+  if (error || (error = open_instance(loop)))
+    return error;
+  return (int)or_error(inotify_add_watch(loop->notifier->watcher.fd, path, CHANGES | RENAMES));
+}
+
+static void drop_watch_if_unused(struct notifier *notifier, int watch) {
+  if (watch >= 0 && !find_user(notifier, watch))
+    inotify_rm_watch(notifier->watcher.fd, watch);
+}
+
+int uv_fs_event_init(uv_loop_t *loop, uv_fs_event_t *handle) {
+  handle_init(loop, &fs_event_of(handle)->handle, UV_FS_EVENT, sizeof(struct fs_event));
+  return 0;
+}
+
+int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path,
+                      unsigned int flags) {
+  (void)flags; /* none applies to Linux */
+  struct fs_event *event = fs_event_of(handle);
+  struct loop *loop = loop_of(handle->loop);
+  if (handle_is_active(&event->handle) || handle_is_closing(&event->handle))
+    return UV_EINVAL;
+  int watch = add_watch(loop, path);
+  if (watch < 0)
+    return watch;
+  /* Handles that share a watch know the file by the first one's path. */
+  const struct fs_event *first = find_user(loop->notifier, watch);
+  event->path = mem_strdup(first ? first->path : path);
+  if (!event->path) {
+    drop_watch_if_unused(loop->notifier, watch);
+    return UV_ENOMEM;
+  }
+  event->watch = watch;
+  event->callback = cb;
+  gyre_list_append(bucket_of(loop->notifier, watch), &event->link);
+  handle_start(&event->handle);
+  return 0;
+}
+
+int uv_fs_event_stop(uv_fs_event_t *handle) {
+  struct fs_event *event = fs_event_of(handle);
+  if (!handle_is_active(&event->handle))
+    return 0;
+  gyre_list_remove(&event->link);
+  drop_watch_if_unused(loop_of(handle->loop)->notifier, event->watch);
+  mem_free(event->path);
+  event->path = NULL;
+  handle_stop(&event->handle);
+  return 0;
+}
+
+int uv_fs_event_getpath(uv_fs_event_t *handle, char *buffer, size_t *size) {
+  return fs_report_path(fs_event_of(handle)->path, buffer, size);
+}
+
+/* The inherited instance is the parent's too. A handle whose path cannot be watched is stopped. */
+int fs_events_fork(struct loop *loop) {
+  struct notifier *notifier = loop->notifier;
+  if (!notifier)
+    return 0;
+  notifier->forks++;
+  close_instance(loop);
+  gyre_link all;
+  gyre_list_take(&all, &notifier->round);
+  for (int i = 0; i < BUCKETS; i++)
+    gyre_list_splice(&all, &notifier->buckets[i]);
+  int error = 0;
+  for (gyre_link *link; (link = gyre_list_pop(&all));) {
+    struct fs_event *event = event_of_link(link);
+    event->watch = add_watch(loop, event->path);
+    gyre_list_append(bucket_of(notifier, event->watch), link);
+    if (event->watch < 0) {
+      error = event->watch;
+      uv_fs_event_stop((uv_fs_event_t *)event);
+    }
+  }
+  return error;
+}
+
+void fs_events_close(struct loop *loop) {
+  if (loop->notifier)
+    close_instance(loop);
+  mem_free(loop->notifier);
+  loop->notifier = NULL;
+}

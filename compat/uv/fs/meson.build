@@ -1,0 +1,10 @@
+uv_sources += files(
+  'api.c',
+  'calls.c',
+  'copy.c',
+  'directory.c',
+  'event.c',
+  'poll.c',
+  'request.c',
+  'route.c',
+)
