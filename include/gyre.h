@@ -218,7 +218,8 @@ enum {
 };
 
 typedef struct gyre_watcher gyre_watcher;
-/* `events` is negative if the fd cannot be watched. The watcher is then paused. */
+/* `events` is negative if the fd cannot be watched. The watcher is then paused. With GYRE_HINT, a
+ * shortage of memory or of epoll watches is waited out instead. */
 typedef void (*gyre_watcher_cb)(gyre_loop *loop, gyre_watcher *watcher, int events);
 struct gyre_watcher {
   gyre_source source;

@@ -76,7 +76,8 @@ int embed_publish(gyre_loop *loop) {
   gyre_backend *backend = loop->backend;
   int error = backend->type->flush ? backend->type->flush(backend) : 0;
   atomic_store(&loop->mailbox.asleep, true);
-  if (atomic_load(&loop->mailbox.has_mail) || has_poll_work(loop))
+  /* A shortage of memory may pass, so the embedder is asked for another run. */
+  if (error == -ENOMEM || atomic_load(&loop->mailbox.has_mail) || has_poll_work(loop))
     embed_signal(loop);
-  return error;
+  return error == -ENOMEM ? 0 : error;
 }

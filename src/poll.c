@@ -12,6 +12,7 @@
 
 /* A loop that hops between threads would rebuild its ring for ever. */
 enum { REBUILDS_BEFORE_FALLBACK = 4 };
+enum { RETRY_NS = 10 * NS_PER_MS };
 
 #define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
 
@@ -48,6 +49,13 @@ static int64_t time_to_next_timer(gyre_loop *loop) {
     return -1;
   uint64_t bound_ns = wheel_bound_ns(wheel);
   return time_until(loop, bound_ns > loop->now_ns ? bound_ns : wheel_earliest_ns(wheel));
+}
+
+/* A slot that a flush leaves marked could not be watched, so nothing would wake the loop for it. */
+static int64_t time_to_sleep(gyre_loop *loop) {
+  int64_t timeout_ns = time_to_next_timer(loop);
+  return UNLIKELY(loop->first_dirty >= 0) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS
+                                                                             : timeout_ns;
 }
 
 /* idle_state is one word, so that other threads can read it: the idle time shifted left by one
@@ -133,7 +141,7 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
   for (;;) {
     flush_work(loop);
     loop->redo_wait = false;
-    int64_t timeout_ns = may_wait && !has_ready(loop) ? time_to_next_timer(loop) : 0;
+    int64_t timeout_ns = may_wait && !has_ready(loop) ? time_to_sleep(loop) : 0;
     if (observed)
       observe_wait(loop, timeout_ns, mode_waits);
     int error;

@@ -103,6 +103,13 @@ static void deliver(gyre_loop *loop, int fd, int events) {
     channel_report(loop, slot->channel, events);
 }
 
+/* The callback of a hinted watcher learns of errors from its own transfer, which would show none
+ * here. So the slot stays marked, and each flush tries again. */
+static bool outwaits(const struct slot *slot, int error) {
+  return (error == -ENOMEM || error == -ENOSPC) && slot->watcher &&
+         (slot->watcher->events & GYRE_HINT);
+}
+
 static void reconcile(gyre_loop *loop, int fd) {
   struct slot *slot = &loop->slots[fd];
   uint32_t events = interest(loop, fd);
@@ -125,6 +132,8 @@ static void reconcile(gyre_loop *loop, int fd) {
   }
   unwatch(loop, fd);
   slot_mark(loop, fd);
+  if (outwaits(slot, error))
+    return;
   /* What epoll refuses with EPERM, poll(2) and the ring find always ready. */
   deliver(loop, fd, error == -EPERM ? GYRE_IN | GYRE_OUT : error);
 }

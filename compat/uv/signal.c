@@ -88,9 +88,8 @@ static void deliver(const struct loop_signals *signals, const struct caught *cau
 }
 
 static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events) {
+  (void)core, (void)events;
   struct loop *loop = GYRE_CONTAINER_OF(watcher, struct loop, signals.watcher);
-  if (events < 0) /* the kernel was short of memory, and nothing else would start it again */
-    gyre_watcher_start(core, watcher, watcher->fd, watcher->events, on_readable);
   /* A child may run the loop without uv_loop_fork: as a daemon, or only to close its handles. */
   if (loop->signals.pid != getpid() && open_pipe(loop, true) != 0)
     return;
