@@ -50,6 +50,7 @@ uv_tests = []
 subdir('native')
 subdir('uv')
 subdir('cmake')
+subdir('faults')
 
 foreach backend : ['io_uring', 'epoll']
   foreach entry : native_tests + uv_tests
