@@ -34,16 +34,25 @@ static inline void handle_forget(struct handle *handle) {
   gyre_list_remove(&handle->link);
 }
 
+/* Holds the core exactly while active_handles is above zero. A program can change that count
+ * itself, so the calls that ask whether the loop is alive come here first. */
+static inline void follow_active_handles(struct loop *loop) {
+  if (loop->held_by_handles == (loop->active_handles > 0))
+    return;
+  loop->held_by_handles = !loop->held_by_handles;
+  (loop->held_by_handles ? gyre_hold : gyre_unhold)(loop->core);
+}
+
 static inline void handle_set_flags(struct handle *handle, unsigned flags) {
   const unsigned counted = HANDLE_ACTIVE | HANDLE_REF;
   bool was = (handle->flags & counted) == counted;
   bool is = (flags & counted) == counted;
   struct loop *loop = loop_of(handle->loop);
   handle->flags = flags;
-  if (is && !was && loop->active_handles++ == 0)
-    gyre_hold(loop->core);
-  if (was && !is && --loop->active_handles == 0)
-    gyre_unhold(loop->core);
+  if (is != was) {
+    loop->active_handles = is ? loop->active_handles + 1 : loop->active_handles - 1;
+    follow_active_handles(loop);
+  }
 }
 
 static inline void handle_start(struct handle *handle) {

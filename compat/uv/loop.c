@@ -92,6 +92,7 @@ int uv_loop_configure(uv_loop_t *loop, uv_loop_option option, ...) {
 
 int uv_run(uv_loop_t *outside, uv_run_mode mode) {
   struct loop *loop = loop_of(outside);
+  follow_active_handles(loop);
   int alive = gyre_run(loop->core, (gyre_run_mode)mode);
   if (alive < 0) { /* any value that this returned would mean "run me again" or "all done" */
     fprintf(stderr, "gyre: %s\n", gyre_last_error());
@@ -108,7 +109,10 @@ void uv_stop(uv_loop_t *loop) {
 }
 
 int uv_loop_alive(const uv_loop_t *loop) {
-  return core_of(loop) && gyre_alive(core_of(loop));
+  if (!core_of(loop))
+    return 0;
+  follow_active_handles(loop_of(loop));
+  return gyre_alive(core_of(loop));
 }
 
 uint64_t uv_now(const uv_loop_t *loop) {
@@ -125,7 +129,7 @@ int uv_backend_fd(const uv_loop_t *loop) {
 }
 
 int uv_backend_timeout(const uv_loop_t *loop) {
-  int64_t timeout_ns = gyre_timeout_ns(core_of(loop));
+  int64_t timeout_ns = uv_loop_alive(loop) ? gyre_timeout_ns(core_of(loop)) : 0;
   return timeout_ns < 0 ? -1 : (int)(timeout_ns / NS_PER_MS);
 }
 

@@ -1,6 +1,7 @@
 foreach name : [
   'ipc',
   'process',
+  'public_fields',
   'signal',
   'smoke',
   'tty',
