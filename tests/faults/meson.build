@@ -8,7 +8,7 @@ fault_programs = {
     export_dynamic: true,
   ),
   'faults-drop-in': executable('drop-in', fault_sources,
-    'drop_in.c', 'drop_in_sockets.c', 'drop_in_system.c',
+    'drop_in.c', 'drop_in_files.c', 'drop_in_sockets.c', 'drop_in_system.c',
     include_directories: [support_include, public_include, uv_include],
     link_with: [support, drop_in],
     dependencies: [cmocka, uv_headers, dl],
