@@ -57,6 +57,7 @@ endif
 
 subdir('packaging')
 
+subdir('benchmarks')
 subdir('src/cli')
 gyre_command = executable('gyre', cli_sources,
   c_args: cli_args,
@@ -67,5 +68,4 @@ gyre_command = executable('gyre', cli_sources,
 )
 
 subdir('examples')
-subdir('benchmarks')
 subdir('tests')

@@ -36,15 +36,13 @@ if libevent.found()
   bench_programs += {'bench-libevent': [files('others/libevent.c'), libevent]}
 endif
 
-bench_targets = {}
+bench_targets = []
 foreach name, parts : bench_programs
-  bench_targets += {
-    name: executable(name, parts[0],
-      dependencies: [bench_common, parts[1]],
-      install: true,
-      install_dir: bench_dir,
-    ),
-  }
+  bench_targets += executable(name, parts[0],
+    dependencies: [bench_common, parts[1]],
+    install: true,
+    install_dir: bench_dir,
+  )
 endforeach
 
 configure_file(input: 'node.js', output: 'node.js', copy: true, install_dir: bench_dir)

@@ -10,6 +10,8 @@ enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 /* Each gets the arguments from its own name on, and returns the exit status. */
 int command_run(int argc, char **argv);
 int command_probe(int argc, char **argv);
+int command_bench(int argc, char **argv);
+int command_compare(int argc, char **argv);
 int command_check(int argc, char **argv);
 
 /* main.c: prints "gyre: ..." and a newline to standard error, and returns `status`. */

@@ -15,6 +15,8 @@ static const struct {
 } commands[] = {
     {"run", command_run, "run a libuv program on Gyre"},
     {"probe", command_probe, "show what this kernel offers, and the backend that auto picks"},
+    {"bench", command_bench, "compare libuv, epoll and io_uring on standard workloads"},
+    {"compare", command_compare, "compare them on your own program"},
     {"check", command_check, "run the conformance suite on a backend"},
 };
 

@@ -1,6 +1,19 @@
 cli_sources = files(
+  'bench/bench.c',
+  'bench/catalog.c',
+  'bench/chart.c',
+  'bench/child.c',
+  'bench/report.c',
+  'bench/results.c',
+  'bench/sample.c',
+  'bench/statistics.c',
+  'bench/subjects.c',
+  'bench/table.c',
+  'bench/trial.c',
   'builtin_uv.c',
   'check.c',
+  'compare/compare.c',
+  'compare/group.c',
   'launch.c',
   'main.c',
   'paths.c',
@@ -23,3 +36,13 @@ cli_args = [
   '-DLIBEXECDIR_FROM_BINDIR="@0@"'.format(prefix_from_bindir / get_option('libexecdir')),
   '-DDROP_IN_ALIAS="@0@"'.format(drop_in_alias),
 ]
+
+# `gyre bench` and `gyre compare`.
+cli_deps += [dependency('jansson', version: '>= 2.11'), cc.find_library('m')]
+reference_path = get_option('reference_libuv')
+cli_args += [
+  '-DREFERENCE_LIBUV="@0@"'.format(reference_path == '' ? 'libuv.so.1' : reference_path),
+  '-DLIBURING_VERSION="@0@"'.format(liburing.version()),
+]
+cli_args += libev.found() ? ['-DHAVE_LIBEV'] : []
+cli_args += libevent.found() ? ['-DHAVE_LIBEVENT'] : []

@@ -1,0 +1,50 @@
+/* Runs a program in a process group of its own, with a time limit, and keeps what it printed. */
+#ifndef GYRE_CLI_CHILD_H
+#define GYRE_CLI_CHILD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/resource.h>
+#include <sys/types.h>
+
+/* What a program runs on. */
+struct subject {
+  const char *name;
+  const char *program; /* of the workloads */
+  unsigned kind;       /* a workload lists the kinds that it fits */
+  const char *backend; /* Gyre's, or NULL */
+  const char *versus;  /* whom it is compared with, beside libuv */
+  const char *library; /* to preload */
+  const char *setting;
+};
+
+struct child {
+  /* Set by the caller. */
+  const char *const *argv;
+  const struct subject *subject; /* NULL leaves the environment alone */
+  const char *input;
+  const char *report; /* the file in which its loops name their backends */
+  bool drop_output;
+
+  pid_t pid;
+  int output_fd, errors_fd;
+  uint64_t start_ns;
+
+  /* Set by child_finish. */
+  int status;
+  char *output, *errors; /* the last line of the latter */
+  char *failure;         /* such as "exited with status 1: ...", or NULL */
+  uint64_t wall_ns;
+  struct rusage usage;
+};
+
+void child_start(struct child *child);
+/* Whether it ended in time. If `gyre` is interrupted meanwhile, it ends its children and exits. */
+bool child_wait(struct child *child, double limit_s);
+/* Kills what is left of its group, and collects the results. */
+void child_finish(struct child *child);
+/* All three. */
+void child_run(struct child *child, double limit_s);
+void child_free(struct child *child);
+
+#endif

@@ -1,0 +1,132 @@
+/* Makes, stores and opens results. */
+#include "results.h"
+
+#include "cli.h"
+
+#include <gyre.h>
+
+#include <errno.h>
+#include <math.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/utsname.h>
+#include <time.h>
+
+#define FORMAT "gyre-results"
+
+/* Raise it only for a change that an older reader would misread, and keep reading the old ones. */
+enum { FORMAT_VERSION = 1 };
+
+json_t *json_text(const char *bytes) {
+  json_t *string = json_string(bytes);
+  if (string)
+    return string;
+  char *copy = format_text("%s", bytes);
+  for (char *at = copy; *at; at++)
+    if (*at & 0x80)
+      *at = '?';
+  string = json_string(copy);
+  free(copy);
+  return string;
+}
+
+const char *text_at(const json_t *object, const char *key) {
+  const char *text = json_string_value(json_object_get(object, key));
+  return text ? text : "";
+}
+
+json_t *find_named(const json_t *array, const char *name) {
+  for (size_t i = 0; i < json_array_size(array); i++)
+    if (strcmp(text_at(json_array_get(array, i), "name"), name) == 0)
+      return json_array_get(array, i);
+  return NULL;
+}
+
+json_t *find_series(const json_t *workload, const char *name) {
+  return find_named(json_object_get(workload, "series"), name);
+}
+
+void add_note(json_t *results, char *text) {
+  json_array_append_new(json_object_get(results, "notes"), json_text(text));
+  free(text);
+}
+
+static json_t *describe_machine(void) {
+  struct utsname system;
+  uname(&system);
+  char model[256];
+  snprintf(model, sizeof model, "%s", system.machine);
+  FILE *table = fopen("/proc/cpuinfo", "re");
+  for (char line[256]; table && fgets(line, sizeof line, table);)
+    if (sscanf(line, "model name : %255[^\n]", model) == 1)
+      break;
+  if (table)
+    fclose(table);
+  cpu_set_t cpus = {0};
+  sched_getaffinity(0, sizeof cpus, &cpus);
+  return json_pack("{so so so si}", "kernel", json_text(system.release), "architecture",
+                   json_text(system.machine), "cpu", json_text(model), "cpus", CPU_COUNT(&cpus));
+}
+
+json_t *results_create(const char *kind) {
+  char date[32];
+  time_t now = time(NULL);
+  strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
+  return json_pack("{ss si ss ss so s{ss ss} s{} s[] s[]}", "format", FORMAT, "version",
+                   FORMAT_VERSION, "kind", kind, "date", date, "machine", describe_machine(),
+                   "versions", "gyre", gyre_version(), "liburing", LIBURING_VERSION, "method",
+                   "notes", "workloads");
+}
+
+json_t *results_load(const char *path) {
+  json_error_t error;
+  json_t *results = json_load_file(path, 0, &error);
+  json_int_t version = json_integer_value(json_object_get(results, "version"));
+  if (!results)
+    complain(0, "cannot read the results in %s: %s", path, error.text);
+  else if (strcmp(text_at(results, "format"), FORMAT) != 0 || version < 1)
+    complain(0, "%s does not hold results of gyre bench or gyre compare", path);
+  else if (version > FORMAT_VERSION)
+    complain(0, "%s has format version %lld, and this Gyre reads up to version %d", path,
+             (long long)version, FORMAT_VERSION);
+  else if (!json_is_array(json_object_get(results, "workloads")))
+    complain(0, "%s has no list of workloads", path);
+  else
+    return results;
+  json_decref(results);
+  return NULL;
+}
+
+static json_t *json_ratio(struct ratio ratio) {
+  return json_pack("{sf so* so* ss}", "median", ratio.median, "low", json_real(ratio.low), "high",
+                   json_real(ratio.high), "verdict", verdict_of(ratio));
+}
+
+/* For other programs that read the file. Gyre works them out again. */
+static void add_ratios(const json_t *workload, json_t *figure) {
+  const struct metric *metric = find_metric(text_at(figure, "metric"));
+  const json_t *all = json_object_get(workload, "series");
+  const json_t *baseline = find_series(workload, BASELINE);
+  json_t *ratios = json_object();
+  for (size_t i = 0; i < json_array_size(all); i++) {
+    const json_t *series = json_array_get(all, i);
+    struct ratio ratio = paired_ratio(series, baseline, metric);
+    if (series != baseline && !isnan(ratio.median))
+      json_object_set_new(ratios, text_at(series, "name"), json_ratio(ratio));
+  }
+  json_object_set_new(figure, "over_libuv", ratios);
+}
+
+bool results_save(json_t *results, const char *path) {
+  const json_t *workloads = json_object_get(results, "workloads");
+  for (size_t i = 0; i < json_array_size(workloads); i++) {
+    const json_t *workload = json_array_get(workloads, i);
+    const json_t *figures = json_object_get(workload, "figures");
+    for (size_t j = 0; j < json_array_size(figures); j++)
+      add_ratios(workload, json_array_get(figures, j));
+  }
+  if (json_dump_file(results, path, JSON_INDENT(1) | JSON_REAL_PRECISION(6)) == 0)
+    return true;
+  return complain(false, "cannot write %s: %s", path, strerror(errno));
+}

@@ -1,0 +1,71 @@
+/*
+ * The results of `gyre bench` and `gyre compare`. In memory they are the JSON tree that is stored,
+ * which docs/benchmarking.md describes. Every figure is worked out from the raw samples in it.
+ */
+#ifndef GYRE_CLI_RESULTS_H
+#define GYRE_CLI_RESULTS_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define BASELINE "libuv"
+
+/* ---- results.c ---- */
+
+json_t *results_create(const char *kind);
+/* These two complain if they fail. */
+json_t *results_load(const char *path);
+bool results_save(json_t *results, const char *path);
+/* Takes `text`, which format_text made. */
+void add_note(json_t *results, char *text);
+/* A JSON string of any bytes: if they are not UTF-8, those outside ASCII become '?'. */
+json_t *json_text(const char *bytes);
+/* "" if there is none. */
+const char *text_at(const json_t *object, const char *key);
+/* The item of an array that has this "name", or NULL. */
+json_t *find_named(const json_t *array, const char *name);
+json_t *find_series(const json_t *workload, const char *name);
+
+/* ---- statistics.c ---- */
+
+enum unit { PER_SECOND, NANOSECONDS, BYTES, COUNT };
+
+struct metric {
+  const char *name, *title;
+  const char *field, *divisor; /* in a sample; `divisor` may be NULL */
+  enum unit unit;
+};
+
+/* How many times better a series is than another. NaN with too few samples, or if one is 0. */
+struct ratio {
+  double median, low, high;
+};
+
+/* A metric that this release does not know has no values. */
+const struct metric *find_metric(const char *name);
+/* NaN if the series has none, or failed. */
+double median_value(const json_t *series, const struct metric *metric);
+struct ratio paired_ratio(const json_t *series, const json_t *other, const struct metric *metric);
+/* "better", "worse", "no difference" or "too few rounds". */
+const char *verdict_of(struct ratio ratio);
+
+/* ---- report.c and chart.c ---- */
+
+void print_report(const json_t *results, bool markdown);
+/* The series of a backend that a figure is about: the drop-in's, or the native API's. */
+json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend);
+/* Complains if it fails. */
+bool draw_chart(const json_t *results, const char *path);
+
+/* ---- table.c ---- */
+
+/* A table is an array of rows, and a row an array of strings. The first row is the heading. */
+json_t *add_row(json_t *table);
+void add_cell(json_t *row, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Frees the table. A column that is empty below its heading is left out. */
+void print_table(json_t *table, bool markdown);
+/* Neither a terminal nor Markdown acts on anything in `text`. */
+void print_text(const char *text, bool markdown);
+
+#endif

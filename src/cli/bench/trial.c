@@ -1,0 +1,175 @@
+#include "trial.h"
+
+#include "cli.h"
+
+#include <errno.h>
+#include <ftw.h>
+#include <libgen.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+const char trial_help[] =
+    "  --rounds N            interleaved rounds; an interval needs 6\n"
+    "  --libuv PATH          the real libuv.so.1 to compare with\n"
+    "  --subjects A,B        only these, such as libuv,io_uring\n"
+    "  --set NAME=VALUE      a setting of every Gyre subject, as in GYRE_OPTIONS\n"
+    "  --sweep NAME=A,B,...  adds a copy of each Gyre subject for each value of a setting\n"
+    "  --json FILE           store the results\n"
+    "  --svg FILE            draw them with gnuplot\n"
+    "  --markdown            print the tables as Markdown\n"
+    "  --quiet               show no progress\n";
+
+static char scratch[PATH_MAX];
+
+int parse_number(const char *option, double min, double max, double *out) {
+  char *end = NULL;
+  *out = strtod(optarg, &end);
+  if (end != optarg && !end[strspn(end, " \t")] && *out >= min && *out <= max)
+    return 0;
+  return complain(EXIT_USAGE, "%s is \"%s\", but must be a number from %g to %g", option, optarg,
+                  min, max);
+}
+
+static int set_rounds(struct trial *trial) {
+  double rounds = 0;
+  if (parse_number("--rounds", 1, 1000, &rounds) != 0)
+    return EXIT_USAGE;
+  trial->rounds = (unsigned)rounds;
+  return rounds == floor(rounds) ? 0 : complain(EXIT_USAGE, "--rounds must be a whole number");
+}
+
+/* A run is long, so a file that cannot be written is refused before it. */
+static int set_output(const char **path) {
+  struct stat about;
+  char *copy = format_text("%s", optarg);
+  bool exists = stat(optarg, &about) == 0;
+  int error = 0;
+  if (!exists && (errno != ENOENT || !optarg[0]))
+    error = errno;
+  else if (exists && S_ISDIR(about.st_mode))
+    error = EISDIR;
+  else if (access(exists ? optarg : dirname(copy), W_OK) != 0)
+    error = errno;
+  free(copy);
+  *path = optarg;
+  return error ? complain(EXIT_USAGE, "cannot write %s: %s", optarg, strerror(error)) : 0;
+}
+
+int trial_option(struct trial *trial, int letter) {
+  switch (letter) {
+  case 'R':
+    return set_rounds(trial);
+  case 'J':
+    return set_output(&trial->json);
+  case 'V':
+    return set_output(&trial->svg);
+  case 'L':
+    trial->libuv = optarg;
+    return 0;
+  case 'U':
+    trial->wanted = optarg;
+    return 0;
+  case 'O':
+    add_setting(optarg);
+    return 0;
+  case 'W':
+    if (trial->sweep_count == SWEEPS_MAX)
+      return complain(EXIT_USAGE, "more than %d sweeps", SWEEPS_MAX);
+    trial->sweeps[trial->sweep_count++] = optarg;
+    return 0;
+  case 'M':
+    trial->markdown = true;
+    return 0;
+  case 'Q':
+    trial->quiet = true;
+    return 0;
+  default:
+    return complain(EXIT_USAGE, "--help lists the options");
+  }
+}
+
+static int check_gnuplot(void) {
+  struct child gnuplot = {.argv = (const char *[]){"gnuplot", "--version", NULL}};
+  child_run(&gnuplot, 60);
+  int status =
+      gnuplot.failure ? complain(EXIT_USAGE, "--svg needs gnuplot: %s", gnuplot.errors) : 0;
+  child_free(&gnuplot);
+  return status;
+}
+
+int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds) {
+  trial->results = results_create(kind);
+  trial->texts = json_array();
+  json_t *method = json_object_get(trial->results, "method");
+  json_object_set_new(method, "rounds", json_integer(trial->rounds));
+  const char *settings = getenv("GYRE_OPTIONS");
+  if (settings && settings[0])
+    json_object_set_new(method, "settings", json_text(settings));
+  int status = choose_subjects(trial, subject_kinds);
+  return status == 0 && trial->svg ? check_gnuplot() : status;
+}
+
+static bool progress_is_redrawn(const struct trial *trial) {
+  return !trial->quiet && isatty(STDERR_FILENO);
+}
+
+void trial_free(struct trial *trial) {
+  json_decref(trial->results);
+  json_decref(trial->texts);
+}
+
+int trial_end(struct trial *trial, int status) {
+  if (progress_is_redrawn(trial))
+    fputs("\r\033[K", stderr);
+  if (status == 0) {
+    /* The file comes first, as a reader of the table may close its pipe early. */
+    bool stored = !trial->json || results_save(trial->results, trial->json);
+    bool drawn = !trial->svg || draw_chart(trial->results, trial->svg);
+    print_report(trial->results, trial->markdown);
+    status = stored && drawn ? 0 : EXIT_FAILURE;
+  }
+  trial_free(trial);
+  return status;
+}
+
+static int remove_entry(const char *path, const struct stat *about, int type, struct FTW *walk) {
+  (void)about, (void)type, (void)walk;
+  remove(path);
+  return 0;
+}
+
+static void remove_scratch(void) {
+  nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *make_scratch(const char *parent) {
+  char *real = realpath(parent, NULL);
+  bool made = false;
+  if (real) {
+    snprintf(scratch, sizeof scratch, "%s/gyre-XXXXXX", real);
+    made = mkdtemp(scratch);
+  }
+  if (made)
+    atexit(remove_scratch);
+  else
+    complain(0, "cannot make a folder in %s: %s", parent, strerror(errno));
+  free(real);
+  return made ? scratch : NULL;
+}
+
+/* Every other round runs backwards, so that a steady drift favours nobody, and each pair of rounds
+ * starts one further on, so that nobody always follows the same subject. */
+size_t turn_order(unsigned round, size_t turn, size_t count) {
+  return ((round % 2 ? count - 1 - turn : turn) + round / 2) % count;
+}
+
+void show_progress(const struct trial *trial, const char *what, unsigned round) {
+  if (progress_is_redrawn(trial))
+    fprintf(stderr, "\r\033[K%s: round %u of %u ", what, round + 1, trial->rounds);
+  else if (!trial->quiet && round == 0)
+    fprintf(stderr, "%s\n", what);
+}

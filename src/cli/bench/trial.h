@@ -1,0 +1,66 @@
+/* What `gyre bench` and `gyre compare` share: their subjects, their rounds and their outputs. */
+#ifndef GYRE_CLI_TRIAL_H
+#define GYRE_CLI_TRIAL_H
+
+#include "child.h"
+#include "results.h"
+
+#include <getopt.h>
+
+enum { SUBJECTS_MAX = 64, SWEEPS_MAX = 16 };
+
+/* The kinds of subject. */
+enum { ON_UV = 1, ON_NATIVE = 2, ON_EVENTS = 4, ON_BARE = 8 };
+
+struct trial {
+  /* From the options. */
+  unsigned rounds;
+  const char *libuv, *wanted, *json, *svg;
+  const char *sweeps[SWEEPS_MAX];
+  size_t sweep_count;
+  bool markdown, quiet;
+
+  json_t *results;
+  json_t *texts; /* owns the subjects' strings */
+  struct subject subjects[SUBJECTS_MAX];
+  size_t subject_count;
+};
+
+/* Their letters are capitals. */
+#define TRIAL_OPTIONS                                                                              \
+  {"rounds", required_argument, NULL, 'R'}, {"libuv", required_argument, NULL, 'L'},               \
+      {"subjects", required_argument, NULL, 'U'}, {"set", required_argument, NULL, 'O'},           \
+      {"sweep", required_argument, NULL, 'W'}, {"json", required_argument, NULL, 'J'},             \
+      {"svg", required_argument, NULL, 'V'}, {"markdown", no_argument, NULL, 'M'},                 \
+      {"quiet", no_argument, NULL, 'Q'}, {                                                         \
+    "help", no_argument, NULL, 'h'                                                                 \
+  }
+
+/* ---- trial.c. Those that return an int give 0, or complain and give an exit status. ---- */
+
+extern const char trial_help[];
+int trial_option(struct trial *trial, int letter);
+int parse_number(const char *option, double min, double max, double *out);
+/* Checks everything that can be checked before the first run. */
+int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds);
+/* Prints and stores the results, unless `status` says that there are none. Frees the trial. */
+int trial_end(struct trial *trial, int status);
+void trial_free(struct trial *trial);
+/* Makes the folder of scratch files, which is removed at exit. NULL after a complaint. */
+const char *make_scratch(const char *parent);
+/* The subject that has this turn in a round. */
+size_t turn_order(unsigned round, size_t turn, size_t count);
+void show_progress(const struct trial *trial, const char *what, unsigned round);
+
+/* ---- subjects.c ---- */
+
+int choose_subjects(struct trial *trial, unsigned kinds);
+/* Whether a list with commas has a pattern for `name`. Case, spaces and - for _ don't matter. */
+bool list_matches(const char *list, const char *name);
+/* The first item of the list that matches no name in an array of objects, or NULL. Free it. */
+char *find_unmatched(const char *list, const json_t *named);
+json_t *add_series(json_t *workload, const struct subject *subject);
+/* NULL if the child's loops ran on what its subject says, else what was wrong. Removes the file. */
+char *check_report(const struct child *child);
+
+#endif

@@ -1,0 +1,168 @@
+#include "group.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LINE_SIZE = 1024 };
+
+typedef void visit_fn(const char *path, void *context);
+
+static void for_each_path(const char *pattern, visit_fn *visit, void *context) {
+  glob_t found = {0};
+  glob(pattern, GLOB_NOSORT, NULL, &found);
+  for (size_t i = 0; i < found.gl_pathc; i++)
+    visit(found.gl_pathv[i], context);
+  globfree(&found);
+}
+
+static void for_each_in_process(pid_t pid, const char *pattern, visit_fn *visit, void *context) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "/proc/%d/%s", pid, pattern);
+  for_each_path(path, visit, context);
+}
+
+static void for_each_line(const char *path, visit_fn *visit, void *context) {
+  FILE *file = fopen(path, "re");
+  if (!file)
+    return;
+  for (char line[LINE_SIZE]; fgets(line, sizeof line, file);)
+    visit(line, context);
+  fclose(file);
+}
+
+/* The process of a path such as /proc/12, or 0 if it is not in the group. */
+static pid_t member_at(const char *path, pid_t group) {
+  pid_t pid = (pid_t)strtol(path + strlen("/proc/"), NULL, 10);
+  return getpgid(pid) == group ? pid : 0;
+}
+
+/* Where a line's word with this index starts, or its end. */
+static const char *word_at(const char *line, unsigned index) {
+  for (line += strspn(line, " "); index > 0; index--) {
+    line += strcspn(line, " ");
+    line += strspn(line, " ");
+  }
+  return line;
+}
+
+static int64_t number_after(const char *line, const char *key) {
+  return strncmp(line, key, strlen(key)) == 0 ? strtoll(line + strlen(key), NULL, 10) : 0;
+}
+
+struct tally {
+  pid_t group;
+  struct usage usage;
+};
+
+static void add_switches(const char *line, void *context) {
+  ((struct usage *)context)->context_switches += number_after(line, "voluntary_ctxt_switches:") +
+                                                 number_after(line, "nonvoluntary_ctxt_switches:");
+}
+
+static void add_thread(const char *path, void *context) {
+  for_each_line(path, add_switches, context);
+}
+
+static void add_peak(const char *line, void *context) {
+  ((struct usage *)context)->peak_bytes += number_after(line, "VmHWM:") * 1024;
+}
+
+/* cutime and cstime are the 14th and 15th words after the name, which ends at the last ')'. */
+static void add_reaped(const char *line, void *context) {
+  const char *name_end = strrchr(line, ')');
+  for (unsigned word = 14; name_end && word <= 15; word++)
+    ((struct usage *)context)->cpu_ns +=
+        strtoll(word_at(name_end, word), NULL, 10) * (1000000000 / sysconf(_SC_CLK_TCK));
+}
+
+static void add_process(const char *folder, void *context) {
+  struct tally *tally = context;
+  pid_t pid = member_at(folder, tally->group);
+  clockid_t clock = 0;
+  struct timespec used;
+  if (!pid || clock_getcpuclockid(pid, &clock) != 0 || clock_gettime(clock, &used) != 0)
+    return;
+  tally->usage.cpu_ns += used.tv_sec * 1000000000LL + used.tv_nsec;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/stat", folder);
+  for_each_line(path, add_reaped, &tally->usage);
+  snprintf(path, sizeof path, "%s/status", folder);
+  for_each_line(path, add_peak, &tally->usage);
+  for_each_in_process(pid, "task/*/status", add_thread, &tally->usage);
+}
+
+struct usage group_usage(pid_t group) {
+  struct tally tally = {group};
+  for_each_path("/proc/[0-9]*", add_process, &tally);
+  return tally.usage;
+}
+
+struct search {
+  pid_t group;
+  unsigned port;
+  FILE *links; /* the targets of the group's fds, such as socket:[123] */
+  char *text;
+  const char *state; /* of a socket that serves, in the table being read */
+  bool found;
+};
+
+static void note_link(const char *path, void *context) {
+  char target[64];
+  ssize_t length = readlink(path, target, sizeof target);
+  if (length > 0)
+    fwrite(target, 1, (size_t)length, ((struct search *)context)->links);
+}
+
+static void note_process(const char *folder, void *context) {
+  pid_t pid = member_at(folder, ((struct search *)context)->group);
+  if (pid)
+    for_each_in_process(pid, "fd/*", note_link, context);
+}
+
+static void check_socket(struct search *search, const char *line, unsigned inode_word) {
+  char link[64];
+  snprintf(link, sizeof link, "socket:[%llu]", strtoull(word_at(line, inode_word), NULL, 10));
+  if (strncmp(word_at(line, 3), search->state, strlen(search->state)) == 0 &&
+      strstr(search->text, link))
+    search->found = true;
+}
+
+static void check_inet(const char *line, void *context) {
+  struct search *search = context;
+  const char *colon = strchr(word_at(line, 1), ':');
+  if (colon && (!search->port || strtoul(colon + 1, NULL, 16) == search->port))
+    check_socket(search, line, 9);
+}
+
+static void check_unix(const char *line, void *context) {
+  if (!((struct search *)context)->port)
+    check_socket(context, line, 6);
+}
+
+bool group_listens(pid_t group, unsigned port) {
+  static const struct {
+    const char *path, *state;
+    visit_fn *check;
+  } tables[] = {
+      {"/proc/net/tcp", "0A", check_inet},        {"/proc/net/tcp6", "0A", check_inet},
+      {"/proc/net/udp", "07", check_inet},        {"/proc/net/udp6", "07", check_inet},
+      {"/proc/net/unix", "00010000", check_unix},
+  };
+  struct search search = {group, port};
+  size_t size = 0;
+  if (!(search.links = open_memstream(&search.text, &size)))
+    return false;
+  for_each_path("/proc/[0-9]*", note_process, &search);
+  fclose(search.links);
+  for (size_t i = 0; i < sizeof tables / sizeof tables[0] && !search.found; i++) {
+    search.state = tables[i].state;
+    for_each_line(tables[i].path, tables[i].check, &search);
+  }
+  free(search.text);
+  return search.found;
+}
