@@ -72,7 +72,8 @@ typedef enum gyre_phase {
 GYRE_API int gyre_loop_create(const gyre_options *options, gyre_loop **out);
 /* -EBUSY while an operation or a job awaits its callback. Anything else is forgotten. */
 GYRE_API int gyre_loop_destroy(gyre_loop *loop);
-/* Gives a forked child's loop its own kernel objects now, rather than at its next run. */
+/* Gives a forked child's loop its own kernel objects now, rather than at its next run. Wake-ups
+ * that were sent until then count as the parent's, and are dropped. */
 GYRE_API int gyre_loop_fork(gyre_loop *loop);
 /* An epoll fd that is readable between runs while the poll phase has work. The loop owns it. */
 GYRE_API int gyre_loop_fd(gyre_loop *loop);
@@ -131,6 +132,8 @@ GYRE_API void gyre_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t dela
 GYRE_API void gyre_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_ns,
                                   gyre_timer_cb callback);
 GYRE_API void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer);
+/* In a timer's callback, walks the timers that this phase has yet to fire. NULL starts and ends. */
+GYRE_API gyre_timer *gyre_timer_next_due(gyre_loop *loop, const gyre_timer *previous);
 
 /* ---- Hooks and deferred tasks ---- */
 

@@ -86,8 +86,14 @@ bool backend_is_ours(gyre_loop *loop) {
   return loop->backend != NULL;
 }
 
-int gyre_loop_fork(gyre_loop *loop) {
+int ensure_backend(gyre_loop *loop) {
   return backend_is_ours(loop) ? 0 : attach_backend(loop);
+}
+
+int gyre_loop_fork(gyre_loop *loop) {
+  if (!backend_is_ours(loop))
+    mailbox_forget_sends(loop);
+  return ensure_backend(loop);
 }
 
 int fall_back_to_epoll(gyre_loop *loop, const char *cause) {

@@ -63,6 +63,7 @@ struct gyre_loop {
   gyre_link ready_last;  /* the same, for GYRE_LAST watchers */
   gyre_link dispatching; /* for this one */
   gyre_link asyncs;
+  gyre_link asyncs_in_round;
   gyre_source async_round;
   bool released_ops; /* `ready` may hold operations that must precede the close phase */
 
@@ -136,6 +137,7 @@ void detach_backend(gyre_loop *loop);
 int fall_back_to_epoll(gyre_loop *loop, const char *cause);
 /* False in a forked child, whose inherited backend this drops. */
 bool backend_is_ours(gyre_loop *loop);
+int ensure_backend(gyre_loop *loop);
 
 /* run.c, poll.c: the phases */
 bool must_not_wait(const gyre_loop *loop);
@@ -153,6 +155,8 @@ int mailbox_open(gyre_loop *loop);
 void mailbox_close(gyre_loop *loop);
 void mailbox_post_job(gyre_job *job);
 void mailbox_collect(gyre_loop *loop);
+void mailbox_forget_sends(gyre_loop *loop);
+void begin_async_round(gyre_loop *loop);
 void run_asyncs(gyre_loop *loop);
 
 /* embed.c */

@@ -47,7 +47,7 @@ static int embed_open(gyre_loop *loop) {
 }
 
 int gyre_loop_fd(gyre_loop *loop) {
-  int error = gyre_loop_fork(loop);
+  int error = ensure_backend(loop);
   if (!error && loop->embed_fd < 0) {
     error = embed_open(loop);
     /* The backend learns of its watches only in a run, so ask for one. */

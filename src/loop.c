@@ -7,9 +7,10 @@
 static void init_state(gyre_loop *loop) {
   memset(loop, 0, offsetof(gyre_loop, wheel));
   gyre_link *const lists[] = {
-      &loop->pending, &loop->idle,         &loop->prepare,      &loop->check,
-      &loop->closing, &loop->ready,        &loop->ready_last,   &loop->dispatching,
-      &loop->asyncs,  &loop->files_queued, &loop->files_flying, &loop->async_round.link,
+      &loop->pending,         &loop->idle,         &loop->prepare,      &loop->check,
+      &loop->closing,         &loop->ready,        &loop->ready_last,   &loop->dispatching,
+      &loop->asyncs,          &loop->files_queued, &loop->files_flying, &loop->async_round.link,
+      &loop->asyncs_in_round,
   };
   for (size_t i = 0; i < COUNT_OF(lists); i++)
     gyre_list_init(lists[i]);

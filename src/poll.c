@@ -179,6 +179,7 @@ COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
     break;
   default: {
     gyre_job *job = (gyre_job *)source;
+    begin_async_round(loop);
     loop->unfinished--;
     source_deactivate(loop, source);
     job->callback(loop, job, source->value);

@@ -34,3 +34,8 @@ void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer) {
   wheel_remove(&loop->wheel, timer);
   source_deactivate(loop, &timer->source);
 }
+
+gyre_timer *gyre_timer_next_due(gyre_loop *loop, const gyre_timer *previous) {
+  gyre_link *link = previous ? previous->source.link.next : loop->wheel.due.next;
+  return link == &loop->wheel.due ? NULL : GYRE_CONTAINER_OF(link, gyre_timer, source.link);
+}

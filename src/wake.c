@@ -91,6 +91,15 @@ void gyre_async_stop(gyre_loop *loop, gyre_async *async) {
   await_senders(loop);
 }
 
+void mailbox_forget_sends(gyre_loop *loop) {
+  GYRE_LIST_EACH (link, &loop->asyncs)
+    __atomic_store_n(&GYRE_CONTAINER_OF(link, gyre_source, link)->value, 0, __ATOMIC_RELAXED);
+  atomic_store(&loop->mailbox.has_mail, atomic_load(&loop->mailbox.finished_jobs) != NULL);
+}
+
+/* In async_round.state. */
+enum { ROUND_WAITS, ROUND_FOLLOWS_JOBS, ROUND_HAS_BEGUN };
+
 static void collect_jobs(gyre_loop *loop) {
   gyre_link finished;
   gyre_list_init(&finished);
@@ -105,6 +114,8 @@ static void collect_jobs(gyre_loop *loop) {
       file_finish(loop, op, op->result);
     else
       gyre_list_append(&loop->ready, link);
+    if (loop->async_round.state == ROUND_WAITS)
+      loop->async_round.state = ROUND_FOLLOWS_JOBS;
   }
 }
 
@@ -112,21 +123,29 @@ static bool was_sent(const gyre_link *link) {
   return __atomic_load_n(&GYRE_CONTAINER_OF(link, gyre_source, link)->value, __ATOMIC_SEQ_CST);
 }
 
-/* One entry on the ready queue stands for all wake-ups, which thus keep their order of starting. */
+/* One entry on the ready queue stands for all wake-ups, which thus keep their order of starting.
+ * It follows the jobs, whose callbacks may send. And a send ends a wait even if its wake-up has
+ * been served or stopped since. */
 void mailbox_collect(gyre_loop *loop) {
   atomic_store(&loop->mailbox.has_mail, false);
   collect_jobs(loop);
-  const gyre_link *link = loop->asyncs.next;
-  while (link != &loop->asyncs && !was_sent(link))
-    link = link->next;
-  if (link != &loop->asyncs && gyre_list_empty(&loop->async_round.link))
+  if (gyre_list_empty(&loop->async_round.link))
     gyre_list_append(&loop->ready, &loop->async_round.link);
 }
 
+/* The round begins with the first of its jobs, so a wake-up that they start waits for the next. */
+void begin_async_round(gyre_loop *loop) {
+  if (loop->async_round.state == ROUND_FOLLOWS_JOBS) {
+    loop->async_round.state = ROUND_HAS_BEGUN;
+    gyre_list_splice(&loop->asyncs_in_round, &loop->asyncs);
+  }
+}
+
 void run_asyncs(gyre_loop *loop) {
-  gyre_link round;
-  gyre_list_take(&round, &loop->asyncs);
-  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+  if (loop->async_round.state != ROUND_HAS_BEGUN)
+    gyre_list_splice(&loop->asyncs_in_round, &loop->asyncs);
+  loop->async_round.state = ROUND_WAITS;
+  for (gyre_link *link; (link = gyre_list_pop(&loop->asyncs_in_round));) {
     gyre_async *async = GYRE_CONTAINER_OF(link, gyre_async, source.link);
     gyre_list_append(&loop->asyncs, link);
     if (was_sent(link) && __atomic_exchange_n(&async->source.value, 0, __ATOMIC_SEQ_CST))

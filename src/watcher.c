@@ -66,7 +66,7 @@ void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher) {
 int gyre_check_pollable(gyre_loop *loop, int fd) {
   if (fd < 0)
     return -EBADF;
-  int error = gyre_loop_fork(loop);
+  int error = ensure_backend(loop);
   return error ? error : epoll_check_fd(loop->side ? loop->side : loop->backend, fd);
 }
 

@@ -62,7 +62,8 @@ static int ring_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_t *
   if (UNLIKELY(ring->notifies) && *ring->uring.cq.kflags == 0)
     set_notifying(ring, false);
   ring_reap(ring);
-  ring->waiting = true;
+  /* A poll that was woken before now tells of a time when user code could still drain its fd. */
+  ring->waiting = !ring_has_kernel_work(ring);
   watches_arm(ring);
   if (timeout_ns != 0 && !has_news(ring)) {
     ring_enter(ring, timeout_ns, mask);

@@ -60,7 +60,8 @@ static void await_polls(struct ring *ring, const struct watch *watch, unsigned a
 int ring_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events) {
   (void)before;
   struct ring *ring = (struct ring *)backend;
-  if ((events & GYRE_UNPINNED) || ((events & GYRE_EDGE) && !ring->takes_edges))
+  /* Urgent data does not wake a ring's poll that asks for nothing else that it brings. */
+  if ((events & (GYRE_UNPINNED | GYRE_PRI)) || ((events & GYRE_EDGE) && !ring->takes_edges))
     return GYRE_DECLINED;
   struct watch *watch = watch_reserve(ring, fd);
   if (!watch)
@@ -148,7 +149,8 @@ void watches_report(struct ring *ring) {
     struct watch *watch = &ring->watches[fd];
     int next = watch->next_fired;
     int events = watch->fired;
-    bool needs_check = watch->doubtful || !(watch->events & GYRE_HINT);
+    bool both_ways = (watch->events & GYRE_IN) && (watch->events & GYRE_OUT);
+    bool needs_check = watch->doubtful || both_ways || !(watch->events & GYRE_HINT);
     watch->fired = 0;
     watch->listed_fired = watch->doubtful = false;
     if (events > 0 && needs_check)
