@@ -27,7 +27,7 @@ void handle_queue_closed(struct handle *handle) {
 static void close_by_type(struct handle *handle) {
   switch (handle->type) {
   case UV_TIMER:
-    uv_timer_stop((uv_timer_t *)handle);
+    timer_close(handle);
     break;
   case UV_IDLE:
   case UV_PREPARE:

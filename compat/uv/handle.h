@@ -95,6 +95,7 @@ int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyr
 void pool_prepare(void);
 
 /* Each type's part of uv_close, and of the close phase just before the close callback. */
+void timer_close(struct handle *handle);
 void hook_close(struct handle *handle);
 void async_close(struct handle *handle);
 /* Queues the close callback. uv_close does, unless an fs poll handle still has a request out. */

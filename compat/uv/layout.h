@@ -147,7 +147,7 @@ struct stream {
   int accepted_fd;
   bool listens;
   bool not_a_socket;
-  bool write_blocked; /* the kernel has no room */
+  bool awaits_room; /* for a connect, or for writes that were not tried or did not fit */
 };
 OVERLAY(stream, uv_stream_t);
 PINNED(stream, read_cb, offsetof(uv_stream_t, read_cb));

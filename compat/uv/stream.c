@@ -32,10 +32,11 @@ static void finish_connect(struct stream *stream) {
   if (error == -EINPROGRESS)
     return;
   uv_connect_t *request = stream->connecting;
+  /* libuv forgets such a shutdown until the socket next signals. */
+  bool shutdown_waited = stream->shutting_down != NULL;
   stream->connecting = NULL;
   /* Writes that waited for the connection leave when it next shows room. */
-  stream->write_blocked = !error && !gyre_list_empty(&stream->writes);
-  stream_update(stream);
+  stream_await_room(stream, !error && !gyre_list_empty(&stream->writes));
   request_end(stream->handle.loop);
   if (request->cb)
     request->cb(request, error);
@@ -45,15 +46,18 @@ static void finish_connect(struct stream *stream) {
     stream_fail_writes(stream, UV_ECANCELED);
     stream_run_write_callbacks(stream);
   }
-  if (stream->shutting_down && gyre_list_empty(&stream->writes))
+  if (shutdown_waited && gyre_list_empty(&stream->writes))
     stream_defer(stream);
 }
 
 static void serve_writes(struct stream *stream) {
   stream_write_queued(stream);
   stream_run_write_callbacks(stream);
-  if (stream->shutting_down && gyre_list_empty(&stream->writes) &&
-      gyre_list_empty(&stream->finished_writes))
+  if (!gyre_list_empty(&stream->writes))
+    return;
+  if (!stream->connecting)
+    stream_await_room(stream, false);
+  if (stream->shutting_down)
     stream_finish_shutdown(stream);
 }
 
@@ -68,7 +72,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
     finish_connect(stream);
   } else {
     if (events & (GYRE_IN | GYRE_ERR | GYRE_HUP))
-      stream_read(stream);
+      stream_read(stream, events);
     if (stream_fd(stream) >= 0 && (events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)))
       serve_writes(stream);
   }
@@ -91,8 +95,8 @@ void stream_defer(struct stream *stream) {
 static uint32_t events_wanted(const struct stream *stream) {
   if (stream->listens) /* a connection that nobody has accepted holds back the next */
     return stream->accepted_fd < 0 ? GYRE_IN | GYRE_UNPINNED : 0;
-  bool awaits_room = stream->write_blocked || (stream->connecting && !stream->delayed_error);
-  return (stream->handle.flags & HANDLE_READING ? GYRE_IN : 0) | (awaits_room ? GYRE_OUT : 0);
+  return (stream->handle.flags & HANDLE_READING ? GYRE_IN : 0) |
+         (stream->awaits_room ? GYRE_OUT : 0);
 }
 
 int stream_update(struct stream *stream) {
@@ -111,9 +115,9 @@ void stream_await_connect(struct stream *stream, uv_connect_t *req, uv_connect_c
   req->handle = (uv_stream_t *)stream;
   request_begin(stream->handle.loop);
   stream->connecting = req;
-  stream->delayed_error = error;
-  if (!error)
-    stream->delayed_error = stream_update(stream);
+  stream->awaits_room |= !error || stream->handle.type == UV_TCP;
+  int watch_error = stream_update(stream);
+  stream->delayed_error = error ? error : watch_error;
   if (stream->delayed_error)
     stream_defer(stream);
 }
@@ -133,10 +137,10 @@ void stream_close(struct stream *stream) {
 void stream_finish_closing(struct stream *stream) {
   uv_connect_t *request = stream->connecting;
   if (request) {
-    stream->connecting = NULL;
     request_end(stream->handle.loop);
     if (request->cb)
       request->cb(request, UV_ECANCELED);
+    stream->connecting = NULL;
   }
   stream_fail_writes(stream, UV_ECANCELED);
   stream_run_write_callbacks(stream);

@@ -46,9 +46,11 @@ void stream_close(struct stream *stream);
 void stream_finish_closing(struct stream *stream);
 
 /* stream_read.c */
-void stream_read(struct stream *stream);
+void stream_read(struct stream *stream, int events);
 
 /* stream_write.c */
+/* Starts or ends the wait for room. If it cannot start, the queued writes fail. */
+void stream_await_room(struct stream *stream, bool awaits);
 void stream_write_queued(struct stream *stream);
 void stream_fail_writes(struct stream *stream, int error);
 void stream_run_write_callbacks(struct stream *stream);

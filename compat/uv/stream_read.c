@@ -91,8 +91,19 @@ static void report_end(struct stream *stream, uv_read_cb read_cb, ssize_t error,
     stop_reading(stream);
 }
 
-void stream_read(struct stream *stream) {
+/* A socket that is not connected signals so. A read would fail, but libuv calls it the end. */
+static bool has_silently_ended(const struct stream *stream, int events) {
+  int unread;
+  return events == (GYRE_OUT | GYRE_HUP) && (stream->handle.flags & HANDLE_READING) &&
+         ioctl(stream_fd(stream), FIONREAD, &unread) == 0 && unread == 0;
+}
+
+void stream_read(struct stream *stream, int events) {
   uv_stream_t *outside = (uv_stream_t *)stream;
+  if (has_silently_ended(stream, events)) {
+    report_end(stream, stream->read_cb, UV_EOF, &(uv_buf_t){NULL, 0});
+    return;
+  }
   for (int reads = 0; reads < READS_PER_TURN && (stream->handle.flags & HANDLE_READING); reads++) {
     uv_read_cb read_cb = stream->read_cb;
     uv_buf_t buffer = {NULL, 0};

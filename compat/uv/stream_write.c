@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <poll.h>
 
-enum { WRITES_PER_TURN = 32, COALESCED_PIECES = 256 };
+enum { WRITES_PER_CALL = 33, COALESCED_PIECES = 256 };
 
 static struct write *write_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct write, link);
@@ -47,6 +47,9 @@ static ssize_t transmit(struct stream *stream, const uv_buf_t *buffers, size_t c
   struct iovec *pieces = (struct iovec *)buffers;
   int fd = stream_fd(stream);
   count = count < IOV_MAX ? count : IOV_MAX;
+  /* writev does not trouble the socket with nothing, whereas sendmsg would report its state. */
+  if (count > 1 && !send_handle && buffers->len == 0 && buffers_size(buffers, count) == 0)
+    return 0;
   ssize_t sent = -ENOTSOCK;
   if (send_handle)
     sent = send_with_fd(fd, pieces, count, send_handle);
@@ -67,9 +70,10 @@ static void finish_write(struct stream *stream, struct write *write, int status)
   stream_defer(stream);
 }
 
-/* Counts `sent` bytes against the request, and returns those that belong to later ones. */
+/* Counts `sent` bytes against the request, and returns those that belong to later ones. Empty
+ * buffers behind the last byte take a write of their own, as in libuv. */
 static size_t consume(struct stream *stream, struct write *write, size_t sent) {
-  for (; write->next < write->count; write->next++) {
+  do {
     uv_buf_t *buffer = &write->buffers[write->next];
     size_t share = sent < buffer->len ? sent : buffer->len;
     stream->write_queue_size -= share;
@@ -79,8 +83,9 @@ static size_t consume(struct stream *stream, struct write *write, size_t sent) {
       buffer->base += share;
       return 0;
     }
-  }
-  finish_write(stream, write, 0);
+  } while (++write->next < write->count && sent > 0);
+  if (write->next == write->count)
+    finish_write(stream, write, 0);
   return sent;
 }
 
@@ -126,32 +131,37 @@ static int write_first(struct stream *stream) {
   return finished ? 0 : UV_EAGAIN;
 }
 
-void stream_write_queued(struct stream *stream) {
-  bool blocked = false;
-  for (int writes = 0; !gyre_list_empty(&stream->writes) && !blocked;) {
-    int status = write_first(stream);
-    if (status == 0)
-      blocked = ++writes > WRITES_PER_TURN && !gyre_list_empty(&stream->writes);
-    else if (status != UV_EAGAIN) /* its callback comes before the next attempt */
-      break;
-    else if (stream->handle.flags & HANDLE_BLOCKING_WRITES)
-      poll(&(struct pollfd){.fd = stream_fd(stream), .events = POLLOUT}, 1, -1);
-    else
-      blocked = true;
-  }
-  if (blocked == stream->write_blocked)
+void stream_await_room(struct stream *stream, bool awaits) {
+  if (awaits == stream->awaits_room)
     return;
-  stream->write_blocked = blocked;
+  stream->awaits_room = awaits;
   int error = stream_update(stream);
-  if (error && blocked) {
-    stream->write_blocked = false;
+  if (error && awaits) {
+    stream->awaits_room = false;
     stream_fail_writes(stream, error);
+    stream_defer(stream);
+  }
+}
+
+/* Whatever ends a request defers the stream, and the pending phase goes on with the rest. */
+void stream_write_queued(struct stream *stream) {
+  for (int writes = 0; writes < WRITES_PER_CALL && !gyre_list_empty(&stream->writes);) {
+    int status = write_first(stream);
+    if (status == 0) {
+      writes++;
+    } else if (status == UV_EAGAIN && (stream->handle.flags & HANDLE_BLOCKING_WRITES)) {
+      poll(&(struct pollfd){.fd = stream_fd(stream), .events = POLLOUT}, 1, -1);
+    } else {
+      stream_await_room(stream, status == UV_EAGAIN);
+      return;
+    }
   }
 }
 
 void stream_fail_writes(struct stream *stream, int error) {
-  while (!gyre_list_empty(&stream->writes))
-    finish_write(stream, write_at(stream->writes.next), error);
+  GYRE_LIST_EACH (link, &stream->writes)
+    write_at(link)->status = error;
+  gyre_list_splice(&stream->finished_writes, &stream->writes);
 }
 
 void stream_run_write_callbacks(struct stream *stream) {
@@ -188,12 +198,14 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   bool first_in_line = stream->write_queue_size == 0;
   stream->write_queue_size += buffers_size(bufs, nbufs);
   gyre_list_append(&stream->writes, &write->link);
-  if (stream->connecting || stream->write_blocked)
+  if (stream->connecting)
     return 0;
-  if (first_in_line && !coalesces(stream))
+  if (coalesces(stream) && !stream->awaits_room)
+    stream_defer(stream);
+  else if (first_in_line)
     stream_write_queued(stream);
   else
-    stream_defer(stream);
+    stream_await_room(stream, true);
   return 0;
 }
 

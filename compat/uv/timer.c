@@ -18,13 +18,19 @@ static void arm(struct timer *timer, uint64_t timeout_ms) {
   handle_start(&timer->handle);
 }
 
+/* Every timer that is due counts as inactive before the first of them calls back. */
+static void deactivate_due_timers(gyre_loop *core, gyre_timer *first) {
+  for (gyre_timer *due = first; due; due = gyre_timer_next_due(core, due == first ? NULL : due))
+    if (due->callback == fire)
+      handle_stop(GYRE_CONTAINER_OF(due, struct handle, timer));
+}
+
 static void fire(gyre_loop *core, gyre_timer *fired) {
-  (void)core;
   struct timer *timer = GYRE_CONTAINER_OF(fired, struct timer, handle.timer);
+  if (handle_is_active(&timer->handle))
+    deactivate_due_timers(core, fired);
   if (timer->repeat_ms)
     arm(timer, timer->repeat_ms);
-  else
-    handle_stop(&timer->handle);
   timer->callback((uv_timer_t *)timer);
 }
 
@@ -40,11 +46,14 @@ int uv_timer_start(uv_timer_t *handle, uv_timer_cb cb, uint64_t timeout, uint64_
 
 int uv_timer_stop(uv_timer_t *outside) {
   struct handle *handle = &timer_of(outside)->handle;
-  if (handle_is_active(handle)) {
-    gyre_timer_stop(core_of(handle->loop), &handle->timer);
-    handle_stop(handle);
-  }
+  if (!handle_is_closing(handle))
+    timer_close(handle);
   return 0;
+}
+
+void timer_close(struct handle *handle) {
+  gyre_timer_stop(core_of(handle->loop), &handle->timer);
+  handle_stop(handle);
 }
 
 int uv_timer_again(uv_timer_t *handle) {

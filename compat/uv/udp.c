@@ -118,21 +118,18 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
   struct udp *udp = GYRE_CONTAINER_OF(watcher, struct udp, watcher);
   if (events < 0) /* the transfer that follows names the cause */
     events = GYRE_ERR;
-  if (events & (GYRE_IN | GYRE_ERR | GYRE_HUP))
-    udp_receive(udp, events);
-  if ((events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)) && !handle_is_closing(&udp->handle) &&
-      udp->send_queue_count > 0)
+  if (events == GYRE_ERR || events == GYRE_HUP)
+    events |= (int)watcher->events & (GYRE_IN | GYRE_OUT);
+  udp_receive(udp, events);
+  if ((events & GYRE_OUT) && !handle_is_closing(&udp->handle))
     udp_serve_sends(udp);
 }
 
 int udp_update(struct udp *udp) {
   gyre_loop *core = core_of(udp->handle.loop);
-  uint32_t events = (udp->recv_cb ? GYRE_IN : 0) | (udp->unsent ? GYRE_OUT : 0);
-  if (udp->recv_cb || udp->send_queue_count > 0)
-    handle_start(&udp->handle);
-  else
-    handle_stop(&udp->handle);
-  if (!events) {
+  uint32_t events =
+      (udp->recv_cb ? GYRE_IN : 0) | (udp->handle.flags & UDP_AWAITS_ROOM ? GYRE_OUT : 0);
+  if (!events || handle_is_closing(&udp->handle)) {
     gyre_watcher_pause(core, &udp->watcher);
     return 0;
   }
@@ -142,11 +139,16 @@ int udp_update(struct udp *udp) {
   return gyre_watcher_start(core, &udp->watcher, udp_fd(udp), events, on_ready);
 }
 
+void udp_settle(struct udp *udp) {
+  udp_update(udp);
+  if (!gyre_active(&udp->watcher.source))
+    handle_stop(&udp->handle);
+}
+
 void udp_close(struct udp *udp) {
   gyre_watcher_stop(core_of(udp->handle.loop), &udp->watcher);
   gyre_hook_stop(core_of(udp->handle.loop), &udp->handle.hook);
   handle_stop(&udp->handle);
-  udp->recv_cb = NULL;
   if (udp_fd(udp) >= 0)
     close(udp_fd(udp));
   udp->watcher.fd = -1;

@@ -9,6 +9,7 @@ enum {
   UDP_CONNECTED = HANDLE_OWN_FLAG,
   UDP_USES_RECVMMSG = HANDLE_OWN_FLAG << 1,
   UDP_IN_SEND_CALLBACKS = HANDLE_OWN_FLAG << 2,
+  UDP_AWAITS_ROOM = HANDLE_OWN_FLAG << 3, /* from a send that must wait until all are answered */
 };
 
 /* The most datagrams that one syscall moves, which programs size their buffers for. */
@@ -21,8 +22,10 @@ static inline int udp_fd(const struct udp *udp) {
 /* udp.c */
 /* Binds to any address and port of the family, unless the handle has a socket. */
 int udp_ensure_bound(struct udp *udp, int family, unsigned flags);
-/* Makes the watcher, and whether the handle is active, match its state. */
+/* Makes the watcher match the handle's state. */
 int udp_update(struct udp *udp);
+/* The same, and a handle that waits for nothing becomes inactive. */
+void udp_settle(struct udp *udp);
 void udp_close(struct udp *udp);
 
 /* udp_recv.c */

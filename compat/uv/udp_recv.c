@@ -7,7 +7,7 @@ enum { DATAGRAM_MAX_BYTES = 64 << 10, DATAGRAMS_PER_TURN = 32 };
 
 int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb recv_cb) {
   struct udp *udp = udp_of(handle);
-  if (!alloc_cb || !recv_cb)
+  if (!alloc_cb || !recv_cb || handle_is_closing(&udp->handle))
     return UV_EINVAL;
   if (udp->recv_cb)
     return UV_EALREADY;
@@ -16,6 +16,7 @@ int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb rec
     return error;
   udp->alloc_cb = alloc_cb;
   udp->recv_cb = recv_cb;
+  handle_start(&udp->handle);
   if ((error = udp_update(udp)))
     uv_udp_recv_stop(handle);
   return error;
@@ -23,10 +24,8 @@ int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb rec
 
 int uv_udp_recv_stop(uv_udp_t *handle) {
   struct udp *udp = udp_of(handle);
-  if (udp->recv_cb) {
-    udp->recv_cb = NULL;
-    udp_update(udp);
-  }
+  udp->recv_cb = NULL;
+  udp_settle(udp);
   return 0;
 }
 
@@ -75,10 +74,10 @@ static int receive_many(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t 
   if (count <= 0)
     return report_nothing(udp, recv_cb, count, buffer);
   /* Stopping ends the callbacks at once. Closing does not, so the buffer still comes back. */
-  for (int i = 0; i < count && (udp->recv_cb || handle_is_closing(&udp->handle)); i++)
+  for (int i = 0; i < count && udp->recv_cb; i++)
     recv_cb((uv_udp_t *)udp, messages[i].msg_len, &chunks[i], (struct sockaddr *)&peers[i],
             UV_UDP_MMSG_CHUNK | truncation(&messages[i].msg_hdr));
-  if (udp->recv_cb || handle_is_closing(&udp->handle))
+  if (udp->recv_cb)
     recv_cb((uv_udp_t *)udp, 0, buffer, NULL, UV_UDP_MMSG_FREE);
   return count;
 }
@@ -106,7 +105,8 @@ static int receive_error(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t
 }
 
 static void drain(struct udp *udp, int (*receive)(struct udp *, uv_udp_recv_cb, const uv_buf_t *)) {
-  for (int total = 0, count = 0; total < DATAGRAMS_PER_TURN && count >= 0 && udp->recv_cb;
+  for (int total = 0, count = 0;
+       total < DATAGRAMS_PER_TURN && count >= 0 && udp->recv_cb && udp_fd(udp) >= 0;
        total += count) {
     uv_udp_recv_cb recv_cb = udp->recv_cb;
     uv_buf_t buffer = {NULL, 0};
@@ -117,7 +117,8 @@ static void drain(struct udp *udp, int (*receive)(struct udp *, uv_udp_recv_cb, 
 }
 
 void udp_receive(struct udp *udp, int events) {
-  drain(udp, udp->handle.flags & UDP_USES_RECVMMSG ? receive_many : receive_one);
+  if (events & GYRE_IN)
+    drain(udp, udp->handle.flags & UDP_USES_RECVMMSG ? receive_many : receive_one);
   if (events & GYRE_ERR)
     drain(udp, receive_error);
 }

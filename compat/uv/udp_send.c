@@ -85,9 +85,10 @@ static void defer(struct udp *udp) {
 }
 
 /* Requests that cannot wait for room fail. */
-static void update_or_fail(struct udp *udp) {
+static void await_room(struct udp *udp) {
+  udp->handle.flags |= UDP_AWAITS_ROOM;
   int error = udp_update(udp);
-  if (error && udp->unsent)
+  if (error)
     defer(udp);
   while (error && udp->unsent)
     finish_first(udp, error);
@@ -97,8 +98,10 @@ void udp_serve_sends(struct udp *udp) {
   if (send_queued(udp))
     defer(udp);
   run_callbacks(udp);
-  if (!handle_is_closing(&udp->handle))
-    update_or_fail(udp);
+  if (!udp->unsent) {
+    udp->handle.flags &= ~(unsigned)UDP_AWAITS_ROOM;
+    udp_settle(udp);
+  }
 }
 
 void udp_cancel_sends(struct udp *udp) {
@@ -145,7 +148,9 @@ int uv_udp_send(uv_udp_send_t *req, uv_udp_t *handle, const uv_buf_t bufs[], uns
   if (udp->send_queue_count++ == 0 && !(udp->handle.flags & UDP_IN_SEND_CALLBACKS) &&
       send_queued(udp))
     defer(udp);
-  update_or_fail(udp);
+  handle_start(&udp->handle);
+  if (udp->unsent)
+    await_room(udp);
   return 0;
 }
 
