@@ -93,3 +93,5 @@ endforeach
 
 subdir('cli')
 subdir('scale')
+
+subdir('differential')
