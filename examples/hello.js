@@ -1,0 +1,19 @@
+// Serves this file over HTTP, fetches it back, and says which libuv did the work.
+const fs = require('fs');
+const http = require('http');
+
+const server = http.createServer(async (request, response) => {
+  response.end(await fs.promises.readFile(__filename));
+});
+
+server.listen(0, '127.0.0.1', () => {
+  http.get({ host: '127.0.0.1', port: server.address().port, agent: false }, async (response) => {
+    let size = 0;
+    for await (const chunk of response) size += chunk.length;
+    const maps = fs.readFileSync('/proc/self/maps', 'utf8');
+    const library = maps.match(/\/.*libuv\.so.*/) ?? ['its built-in libuv'];
+    const backend = maps.includes('[io_uring]') ? 'io_uring' : 'epoll';
+    console.log(`Node.js ${process.version} served ${size} bytes on ${backend} through ${library[0]}`);
+    server.close();
+  });
+});
