@@ -151,7 +151,7 @@ int gyre_recv(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
 
 int gyre_recvmsg(gyre_loop *loop, gyre_op *op, int fd, struct msghdr *message, int flags,
                  gyre_op_cb callback) {
-  if (changes_waiting(flags))
+  if (!message || changes_waiting(flags))
     return -EINVAL;
   return START(RECVMSG, .fd = fd, .buffer = message, .flags = flags | MSG_CMSG_CLOEXEC);
 }
@@ -160,12 +160,14 @@ int gyre_send(gyre_loop *loop, gyre_op *op, int fd, const struct iovec *pieces, 
               gyre_op_cb callback) {
   if (count > IOV_MAX)
     return -EMSGSIZE;
+  if (!pieces && count > 0)
+    return -EINVAL;
   return START(SEND, .fd = fd, .name = pieces, .length = count);
 }
 
 int gyre_sendmsg(gyre_loop *loop, gyre_op *op, int fd, const struct msghdr *message, int flags,
                  gyre_op_cb callback) {
-  if (changes_waiting(flags))
+  if (!message || changes_waiting(flags))
     return -EINVAL;
   return START(SENDMSG, .fd = fd, .name = message, .flags = flags | MSG_NOSIGNAL);
 }

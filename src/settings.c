@@ -65,7 +65,7 @@ static bool parse_word(const struct rule *rule, const char *word, int64_t *value
 static int parse_value(const struct rule *rule, struct setting *setting, const char *text,
                        size_t length) {
   char word[SETTING_NAME_SIZE];
-  clean_name(word, sizeof word, text, length);
+  bool whole = clean_name(word, sizeof word, text, length);
   if (word[0] == '_')
     word[0] = '-';
   char *end = word;
@@ -73,7 +73,7 @@ static int parse_value(const struct rule *rule, struct setting *setting, const c
   setting->value = strtoll(word, &end, 10);
   bool valid =
       (end != word && *end == '\0' && errno == 0) || parse_word(rule, word, &setting->value);
-  if (valid && setting->value >= rule->min && setting->value <= rule->max)
+  if (whole && valid && setting->value >= rule->min && setting->value <= rule->max)
     return 0;
   if (rule->words[0])
     return fail_with(-EINVAL, "setting %s is \"%s\", but must be %s, %s or %s", setting->name, word,
@@ -93,7 +93,9 @@ static size_t index_of(const struct settings *settings, const char *name) {
 static int parse_item(struct settings *settings, const char *text, size_t length) {
   size_t name_length = strcspn(text, "=,");
   struct setting setting;
-  clean_name(setting.name, sizeof setting.name, text, name_length);
+  if (!clean_name(setting.name, sizeof setting.name, text, name_length))
+    return fail_with(-EINVAL, "the name of setting \"%s...\" is longer than %d bytes", setting.name,
+                     SETTING_NAME_SIZE - 1);
   bool has_value = name_length < length;
   if (!setting.name[0] && !has_value)
     return 0;

@@ -65,7 +65,7 @@ void *grow_array(void *items, size_t *count, size_t needed, size_t item_size) {
   return grown;
 }
 
-void clean_name(char *clean, size_t size, const char *text, size_t length) {
+bool clean_name(char *clean, size_t size, const char *text, size_t length) {
   for (; length > 0 && isspace((unsigned char)*text); length--)
     text++;
   while (length > 0 && isspace((unsigned char)text[length - 1]))
@@ -78,6 +78,7 @@ void clean_name(char *clean, size_t size, const char *text, size_t length) {
     clean[used] = (char)(letter == '-' || letter == ' ' ? '_' : letter);
   }
   clean[used] = '\0';
+  return used == length;
 }
 
 mode_t file_type(int fd) {

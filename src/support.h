@@ -24,8 +24,9 @@ void *allocate_zeroed(size_t size);
 /* Makes room for `needed` items, zeroing the new ones. Returns the array, or NULL. */
 void *grow_array(void *items, size_t *count, size_t needed, size_t item_size);
 
-/* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'. */
-void clean_name(char *clean, size_t size, const char *text, size_t length);
+/* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'.
+ * False if it had to be cut. */
+bool clean_name(char *clean, size_t size, const char *text, size_t length);
 
 /* S_IFREG and the like, without asking a file server. 0 on error. */
 mode_t file_type(int fd);
