@@ -69,9 +69,6 @@ static bool may_offer(gyre_loop *loop, const struct channel *channel, const stru
     return false;
   if (lane == &channel->writing)
     return head_of(lane)->request.kind != GYRE_REQUEST_CONNECT || !channel->reading.flying;
-  const gyre_op *writer = head_of(&channel->writing);
-  if (writer && writer->request.kind == GYRE_REQUEST_CONNECT)
-    return false;
   return loop->pins_ports || !(slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT);
 }
 
@@ -81,7 +78,15 @@ static bool still_watched(const gyre_loop *loop, const struct channel *channel, 
          (loop->slots[channel->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
 }
 
+/* A read during a connect would find the socket unconnected, or take the connect's error. */
+static bool awaits_connect(const struct channel *channel, const struct lane *lane) {
+  const gyre_op *writer = lane == &channel->reading ? head_of(&channel->writing) : NULL;
+  return writer && writer->request.kind == GYRE_REQUEST_CONNECT;
+}
+
 static void advance(gyre_loop *loop, struct channel *channel, struct lane *lane, bool is_ready) {
+  if (awaits_connect(channel, lane))
+    return;
   for (gyre_op *op; !lane->flying && !lane->parked && (op = head_of(lane));) {
     if (op->request.kind == GYRE_REQUEST_SEND && !(op = batch_gather(loop, channel)))
       continue;
@@ -168,7 +173,7 @@ void channel_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
     head_of(lane)->progress |= OP_DECLINED;
   else if (op->request.kind == GYRE_REQUEST_CONNECT)
     op->progress |= OP_CONNECTING;
-  if (head_of(lane))
+  if (head_of(lane) || op->request.kind == GYRE_REQUEST_CONNECT)
     slot_mark(loop, channel->fd);
 }
 
@@ -218,6 +223,14 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
   cancel_all(loop, &channel->polls);
   loop->released_ops = true;
   return gyre_list_empty(&channel->files) ? 0 : -EBUSY;
+}
+
+/* Takes requests back from the backend. As the caller cancelled none, the loop does them itself. */
+void channel_recall(gyre_loop *loop, const struct channel *channel) {
+  const struct lane *const lanes[] = {&channel->reading, &channel->writing};
+  for (size_t i = 0; i < COUNT_OF(lanes); i++)
+    if (lanes[i]->flying && !(lanes[i]->flying->progress & OP_CANCELLED))
+      loop->backend->type->cancel(loop->backend, &lanes[i]->flying->request);
 }
 
 void channel_forget_backend(gyre_loop *loop, struct channel *channel) {

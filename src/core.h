@@ -85,8 +85,8 @@ struct gyre_loop {
   size_t files_busy; /* file operations with the pool */
 
   gyre_watcher wake_watcher;
-  int embed_fd, embed_signal_fd;
-  bool embed_signalled;
+  int embed_fd, embed_signal_fd, embed_backend_fd;
+  bool embed_signalled, embed_has_backend;
   sigset_t blocked;
   bool blocks_signals;
 

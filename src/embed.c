@@ -1,32 +1,34 @@
 /*
  * Running inside another event loop.
  *
- * The fd that an embedder waits on is an epoll set of two: the backend's pollable fd, and an
- * eventfd for work that the loop has already collected. Both are brought up to date only when a run
- * returns, so a program that merely asks for the fd pays nothing per turn.
+ * The fd that an embedder waits on is an epoll set. It holds an eventfd for work that the loop has
+ * already collected, the side set, and the backend's pollable fd while the backend has work. All
+ * are brought up to date only when a run returns, so a program that merely asks for the fd pays
+ * nothing per turn.
+ *
+ * The kernel tells an outside poller of a ring's readiness only after an RCU grace period, which
+ * takes 10 ms and more. So when a run returns, the side set takes over whatever waits for an fd,
+ * and all new work until the next default run.
  */
-#include "core.h"
+#include "op.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-static int include(const gyre_loop *loop, int fd) {
+static int control(const gyre_loop *loop, int operation, int fd) {
   struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-  return (int)or_errno(epoll_ctl(loop->embed_fd, EPOLL_CTL_ADD, fd, &event));
+  return (int)or_errno(epoll_ctl(loop->embed_fd, operation, fd, &event));
 }
 
 int embed_attach(gyre_loop *loop) {
   gyre_backend *backend = loop->backend;
   int fd = backend->type->pollable_fd ? backend->type->pollable_fd(backend) : GYRE_DECLINED;
-  if (fd != GYRE_DECLINED)
-    return fd < 0 ? fd : include(loop, fd);
-  /* The side set can be waited on, so it takes over every watch. */
-  loop->side_only = true;
-  for (size_t watched = 0; watched < loop->slot_count; watched++)
-    if (loop->slots[watched].armed)
-      slot_disarm(loop, (int)watched);
-  return include(loop, loop->side_fd);
+  if (fd < 0 && fd != GYRE_DECLINED)
+    return fd;
+  loop->embed_backend_fd = fd;
+  loop->embed_has_backend = false;
+  return loop->side ? control(loop, EPOLL_CTL_ADD, loop->side_fd) : 0;
 }
 
 void embed_close(gyre_loop *loop) {
@@ -42,7 +44,7 @@ static int embed_open(gyre_loop *loop) {
   if ((loop->embed_fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
       (loop->embed_signal_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
     return -errno;
-  int error = include(loop, loop->embed_signal_fd);
+  int error = control(loop, EPOLL_CTL_ADD, loop->embed_signal_fd);
   return error ? error : embed_attach(loop);
 }
 
@@ -65,6 +67,37 @@ void embed_signal(gyre_loop *loop) {
   loop->embed_signalled = true;
 }
 
+/* Bytes that the backend has read ahead would be skipped by a receive that went around it. */
+static bool side_takes_over(const gyre_loop *loop) {
+  return loop->side && !loop->side_only &&
+         (loop->embed_backend_fd < 0 || !gyre_loop_setting(loop, "multishot_recv", 0));
+}
+
+static void hand_over_to_side(gyre_loop *loop) {
+  loop->side_only = true;
+  for (size_t fd = 0; fd < loop->slot_count; fd++) {
+    const struct slot *slot = &loop->slots[fd];
+    if (slot->armed && !(slot->flags & SLOT_IN_SIDE))
+      slot_disarm(loop, (int)fd);
+    if (slot->channel)
+      channel_recall(loop, slot->channel);
+  }
+}
+
+static int publish_backend(gyre_loop *loop) {
+  bool has_work = !loop->side_only || loop->flying > 0;
+  if (loop->embed_backend_fd < 0) {
+    if (has_work) /* nothing else would announce its end */
+      embed_signal(loop);
+  } else if (has_work != loop->embed_has_backend) {
+    int error = control(loop, has_work ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, loop->embed_backend_fd);
+    if (error)
+      return error;
+    loop->embed_has_backend = has_work;
+  }
+  return has_work && loop->backend->type->flush ? loop->backend->type->flush(loop->backend) : 0;
+}
+
 int embed_publish(gyre_loop *loop) {
   if (!backend_is_ours(loop))
     return 0;
@@ -72,9 +105,10 @@ int embed_publish(gyre_loop *loop) {
   if (loop->embed_signalled)
     eventfd_read(loop->embed_signal_fd, &count);
   loop->embed_signalled = false;
+  if (side_takes_over(loop))
+    hand_over_to_side(loop);
   flush_work(loop);
-  gyre_backend *backend = loop->backend;
-  int error = backend->type->flush ? backend->type->flush(backend) : 0;
+  int error = publish_backend(loop);
   atomic_store(&loop->mailbox.asleep, true);
   /* A shortage of memory may pass, so the embedder is asked for another run. */
   if (error == -ENOMEM || atomic_load(&loop->mailbox.has_mail) || has_poll_work(loop))

@@ -69,6 +69,7 @@ void channel_report(gyre_loop *loop, struct channel *channel, int events);
 void channel_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void channel_cancel(gyre_loop *loop, gyre_op *op);
 int channel_release(gyre_loop *loop, struct channel *channel);
+void channel_recall(gyre_loop *loop, const struct channel *channel);
 void channel_forget_backend(gyre_loop *loop, struct channel *channel);
 
 /* batch.c */

@@ -81,6 +81,8 @@ COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
   bool alive = gyre_alive(loop);
   int error = 0;
   atomic_store_explicit(&loop->mailbox.asleep, false, memory_order_relaxed);
+  if (mode == GYRE_RUN_DEFAULT) /* no embedder waits during this one: see embed.c */
+    loop->side_only = false;
   if (!alive)
     gyre_update_time(loop);
   else if (mode == GYRE_RUN_DEFAULT && !loop->stopping)
