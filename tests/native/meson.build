@@ -1,6 +1,5 @@
 foreach name : [
   'builtin_multishot',
-  'smoke',
 ]
   program = executable(name, name + '.c', dependencies: native_fixture,
     kwargs: name.startswith('builtin_') ? {} : native_install,
@@ -17,9 +16,25 @@ native_tools = declare_dependency(
 )
 
 foreach name : [
+  'async',
+  'cancel',
+  'embed',
+  'fork',
+  'hooks',
+  'loops',
+  'phases',
+  'pool',
+  'process',
+  'sends',
+  'sockets',
+  'timers',
   'watch',
+  'watchers',
 ]
-  native_tests += [['native-' + name, executable(name, name + '.c', dependencies: native_tools)]]
+  program = executable(name, name + '.c', dependencies: native_tools,
+    kwargs: name.startswith('builtin_') ? {} : native_install,
+  )
+  native_tests += [['native-' + name, program]]
 endforeach
 
 native_tests += [['native-example', executable('example', 'example.c',

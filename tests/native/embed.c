@@ -1,0 +1,193 @@
+/* A loop inside another, through gyre_loop_fd and gyre_timeout_ns. */
+#include "tools.h"
+
+#include <poll.h>
+
+static int fds[2];
+static int loop_fd;
+
+/* Lets the fd fall quiet. It may ask for a run or two that find nothing. */
+static void settle(void) {
+  loop_fd = gyre_loop_fd(loop);
+  assert_true(loop_fd >= 0);
+  int runs = 0;
+  do {
+    assert_true(runs++ < 10);
+    turns(1);
+  } while (is_readable(loop_fd));
+}
+
+static void run_embedded_until_positive(const int *count) {
+  while (*count <= 0) {
+    if (gyre_timeout_ns(loop) != 0)
+      await_events(loop_fd, POLLIN);
+    turns(1);
+  }
+}
+
+TEST(the_fd_is_one_epoll_set_that_asks_for_a_first_run) {
+  int fd = gyre_loop_fd(loop);
+  assert_int_equal(gyre_loop_fd(loop), fd);
+  assert_true(is_readable(fd));
+  assert_int_equal(epoll_ctl(fd, EPOLL_CTL_DEL, fd + 100, NULL), -1);
+  assert_int_equal(epoll_wait(fd, &(struct epoll_event){0}, 1, 0), 1);
+  settle();
+}
+
+TEST(hazard_09_the_fd_turns_readable_at_once_and_stays_so_while_work_remains) {
+  for (enum link kind = 0; kind < LINK_KINDS; kind++) {
+    struct probe probe = {0};
+    make_link(kind, fds);
+    start_probe(&probe, fds[0], GYRE_IN);
+    settle();
+    feed(fds, "x");
+    for (int turn = 0; turn < 3; turn++) {
+      assert_true(is_readable(loop_fd));
+      assert_true(is_readable(loop_fd));
+      assert_int_equal(events_of_turn(&probe), GYRE_IN);
+    }
+    drain(fds[0]);
+    assert_int_equal(events_of_turn(&probe), 0);
+    settle();
+    discard_both(fds);
+  }
+}
+
+TEST(hazard_09_the_fd_announces_a_watch_set) {
+  gyre_watch_set *set = gyre_watch_create(loop, NULL, NULL);
+  make_socket_pair(fds);
+  add_watch(set, fds[0], EPOLLIN | EPOLLET);
+  settle();
+  feed(fds, "x");
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(events_of_wait(set), EPOLLIN);
+  settle();
+  assert_ok(gyre_watch_destroy(set));
+  discard_both(fds);
+}
+
+TEST(hazard_09_the_fd_announces_operations) {
+  for (enum link kind = 0; kind < SOCKET_LINKS; kind++) {
+    struct call call = {0};
+    char byte;
+    make_link(kind, fds);
+    start_recv(&call, fds[0], &byte, 1);
+    assert_int_equal(gyre_timeout_ns(loop), 0);
+    turns(1);
+    settle();
+    assert_int_equal(gyre_timeout_ns(loop), -1);
+    feed(fds, "x");
+    assert_true(is_readable(loop_fd));
+    run_embedded_until_positive(&call.callbacks);
+    assert_int_equal(call.result, 1);
+    discard_both(fds);
+  }
+}
+
+static void stop_loop(gyre_loop *unused UNUSED, gyre_timer *timer UNUSED) {
+  gyre_stop(loop);
+}
+
+TEST(hazard_09_what_a_default_run_left_waiting_is_announced_too) {
+  struct call receive = {0};
+  struct call send = {0};
+  char byte = 'x';
+  const struct iovec piece = {&byte, 1};
+  gyre_timer timer = {0};
+  make_socket_pair(fds);
+  settle();
+  choke(fds[0]);
+  start_recv(&receive, fds[0], &byte, 1);
+  assert_ok(gyre_send(loop, &send.op, fds[0], &piece, 1, record));
+  gyre_update_time(loop);
+  gyre_timer_start(loop, &timer, 10 * MS, stop_loop);
+  assert_int_equal(gyre_run(loop, GYRE_RUN_DEFAULT), 1);
+  settle();
+  feed(fds, "x");
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(result_of(&receive), 1);
+  settle();
+  drain(fds[1]);
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(result_of(&send), 1);
+  discard_both(fds);
+}
+
+static struct call late;
+
+static void send_from_a_timer(gyre_loop *unused UNUSED, gyre_timer *timer UNUSED) {
+  static char byte;
+  static const struct iovec piece = {&byte, 1};
+  assert_ok(gyre_send(loop, &late.op, fds[1], &piece, 1, record));
+}
+
+TEST(what_the_last_callback_started_is_under_way_when_the_run_returns) {
+  gyre_timer timer = {0};
+  make_socket_pair(fds);
+  settle();
+  gyre_timer_start(loop, &timer, 0, send_from_a_timer);
+  turns(1);
+  await_events(fds[0], POLLIN);
+  await_events(loop_fd, POLLIN);
+  assert_int_equal(result_of(&late), 1);
+  discard_both(fds);
+}
+
+static gyre_async async;
+static int callbacks;
+
+static void count_async(gyre_loop *unused UNUSED, gyre_async *own UNUSED) {
+  callbacks++;
+}
+
+static void count_job(gyre_loop *unused UNUSED, gyre_job *job UNUSED, int status UNUSED) {
+  callbacks++;
+}
+
+static void send_async(void) {
+  gyre_async_send(&async);
+}
+
+TEST(the_fd_announces_wake_ups_and_jobs) {
+  gyre_async_start(loop, &async, count_async);
+  for (int round = 0; round < 3; round++) {
+    settle();
+    callbacks = 0;
+    on_another_thread(send_async);
+    run_embedded_until_positive(&callbacks);
+
+    struct gate gate = {0};
+    submit_gate(&gate, 0);
+    settle();
+    gate.open = true;
+    run_embedded_until_positive(&gate.callbacks);
+
+    settle();
+    callbacks = 0;
+    gyre_job_post(loop, &gate.job, 0, count_job);
+    assert_true(is_readable(loop_fd));
+    run_until_positive(&callbacks);
+  }
+  gyre_async_stop(loop, &async);
+  gyre_pool_shutdown();
+}
+
+TEST(one_loop_can_watch_another) {
+  struct probe inner = {0};
+  struct probe outer = {0};
+  make_socket_pair(fds);
+  start_probe(&inner, fds[0], GYRE_IN);
+  settle();
+  gyre_loop *embedded = loop;
+  assert_ok(gyre_loop_create(NULL, &loop));
+  start_probe(&outer, loop_fd, GYRE_IN);
+  assert_int_equal(events_of_turn(&outer), 0);
+  feed(fds, "x");
+  assert_int_equal(events_of_turn(&outer), GYRE_IN);
+  assert_ok(gyre_loop_destroy(loop));
+  loop = embedded;
+  assert_int_equal(events_of_turn(&inner), GYRE_IN);
+  drain(fds[0]);
+  assert_sleeps();
+  discard_both(fds);
+}

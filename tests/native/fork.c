@@ -1,0 +1,158 @@
+/* A loop that a forked child inherits. */
+#include "tools.h"
+
+#include <poll.h>
+
+static int fds[2], own[2];
+static struct probe probe;
+static struct call call;
+static char byte;
+static gyre_async async;
+static int wake_ups;
+
+static void count_wake_up(gyre_loop *unused UNUSED, gyre_async *own_async UNUSED) {
+  wake_ups++;
+}
+
+static void use_everything(void) {
+  struct gate gate = {.open = true};
+  submit_gate(&gate, 0);
+  run_until_positive(&gate.callbacks);
+  gyre_async_send(&async);
+  run_until_positive(&wake_ups);
+  feed(fds, "x");
+  assert_int_equal(events_of_turn(&probe), GYRE_IN);
+  assert_int_equal(drain(fds[0]), 1);
+  feed(own, "y");
+  assert_int_equal(result_of(&call), 1);
+  assert_int_equal(byte, 'y');
+  assert_backend(gyre_loop_backend(loop));
+}
+
+static void use_everything_after_saying_so(void) {
+  int before = count_open_fds();
+  assert_ok(gyre_loop_fork(loop));
+  assert_int_equal(count_open_fds(), before);
+  use_everything();
+}
+
+static void use_everything_in_a_grandchild(void) {
+  turns(1);
+  run_in_child(use_everything);
+}
+
+static void start_everything(void) {
+  make_socket_pair(fds);
+  make_socket_pair(own);
+  start_probe(&probe, fds[0], GYRE_IN);
+  start_recv(&call, own[0], &byte, 1);
+  wake_ups = call.callbacks = probe.callbacks = 0;
+  gyre_async_start(loop, &async, count_wake_up);
+  turns(2);
+}
+
+static void stop_everything(void) {
+  gyre_async_stop(loop, &async);
+  discard_both(fds);
+  discard_both(own);
+  run();
+  gyre_pool_shutdown();
+}
+
+TEST(a_child_goes_on_with_what_was_started) {
+  void (*const children[])(void) = {use_everything, use_everything_after_saying_so,
+                                    use_everything_in_a_grandchild};
+  for (size_t i = 0; i < COUNT_OF(children); i++) {
+    start_everything();
+    run_in_child(children[i]);
+    assert_ok(gyre_loop_fork(loop));
+    use_everything();
+    stop_everything();
+  }
+}
+
+static void stop_and_destroy(void) {
+  assert_ok(gyre_cancel(loop, &call.op));
+  gyre_async_send(&async);
+  stop_everything();
+  assert_int_equal(call.result, -ECANCELED);
+  assert_ok(gyre_loop_destroy(loop));
+}
+
+static void only_close(void) {
+  discard(fds[0]);
+  discard(own[0]);
+}
+
+TEST(hazard_03_nothing_that_a_child_closes_or_runs_disturbs_the_parent) {
+  start_everything();
+  run_in_child(stop_and_destroy);
+  run_in_child(only_close);
+  assert_sleeps();
+  assert_int_equal(wake_ups + call.callbacks + probe.callbacks, 0);
+  use_everything();
+  stop_everything();
+}
+
+static void run_without_the_socket(void) {
+  discard(own[0]);
+  assert_int_equal(result_of(&call), -ECANCELED);
+  turns(3);
+}
+
+TEST(hazard_03_a_child_takes_no_completion_of_the_parent) {
+  start_everything();
+  assert_int_equal(write(own[1], "z", 1), 1);
+  run_in_child(run_without_the_socket);
+  assert_int_equal(result_of(&call), 1);
+  assert_int_equal(byte, 'z');
+  stop_everything();
+}
+
+static void destroy_at_once(void) {
+  assert_ok(gyre_loop_destroy(loop));
+}
+
+static void embed_afresh(void) {
+  int fd = gyre_loop_fd(loop);
+  turns(1);
+  feed(fds, "x");
+  await_events(fd, POLLIN);
+  assert_int_equal(events_of_turn(&probe), GYRE_IN);
+  drain(fds[0]);
+}
+
+TEST(a_child_may_destroy_or_embed_the_loop) {
+  make_socket_pair(fds);
+  start_probe(&probe, fds[0], GYRE_IN);
+  assert_true(gyre_loop_fd(loop) >= 0);
+  turns(1);
+  run_in_child(destroy_at_once);
+  run_in_child(embed_afresh);
+  embed_afresh();
+  discard_both(fds);
+}
+
+static struct gate gates[2];
+
+static void outlive_the_parents_jobs(void) {
+  for (int i = 0; i < 2; i++)
+    gyre_unref(loop, &gates[i].job.source);
+  struct gate gate = {.open = true};
+  submit_gate(&gate, 0);
+  run();
+  assert_int_equal(gate.callbacks, 1);
+  assert_false(gates[1].entered);
+}
+
+TEST(a_child_has_a_pool_of_its_own_without_the_parents_jobs) {
+  assert_ok(gyre_pool_configure(1, NULL));
+  for (int i = 0; i < 2; i++)
+    submit_gate(&gates[i], 0);
+  await_flag(&gates[0].entered);
+  run_in_child(outlive_the_parents_jobs);
+  gates[0].open = gates[1].open = true;
+  run();
+  assert_true(gates[1].entered);
+  gyre_pool_shutdown();
+}
