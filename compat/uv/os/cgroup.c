@@ -80,19 +80,21 @@ struct cgroup_memory cgroup_memory(void) {
 }
 
 static uint64_t read_cpu_quota(const struct group *group) {
-  bool unified = group->version == 2;
-  uint64_t quota_us = read_value(group, unified ? "cpu.max" : "cpu.cfs_quota_us", 0);
+  uint64_t quota_us = read_value(group, "cpu.max", 0);
   if (quota_us == 0 || quota_us == UINT64_MAX)
     return UINT64_MAX;
-  uint64_t period_us =
-      unified ? read_value(group, "cpu.max", 1) : read_value(group, "cpu.cfs_period_us", 0);
+  uint64_t period_us = read_value(group, "cpu.max", 1);
   return period_us ? quota_us / period_us : UINT64_MAX;
 }
 
+/* libuv sees no quota under version 1, and programs size their pools by its answer. */
 uint64_t cgroup_cpu_quota(void) {
   struct group group;
   uint64_t quota = UINT64_MAX;
-  for (bool more = find_group("cpu", &group); more; more = move_to_parent(&group))
+  if (!find_group("cpu", &group) || group.version == 1)
+    return quota;
+  do
     quota = smaller(quota, read_cpu_quota(&group));
+  while (move_to_parent(&group));
   return quota;
 }

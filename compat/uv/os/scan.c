@@ -65,7 +65,7 @@ bool scan_decimal(const char **text, double *value) {
 }
 
 bool scan_limit(const char **text, uint64_t *value) {
-  if (!scan_word(text, "max") && !scan_word(text, "-1"))
+  if (!scan_word(text, "max"))
     return scan_number(text, value);
   *value = UINT64_MAX;
   return true;

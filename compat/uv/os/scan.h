@@ -14,7 +14,7 @@ struct span {
 /* Each of these skips blanks, reads one value, and moves *text past it. */
 bool scan_number(const char **text, uint64_t *value);
 bool scan_decimal(const char **text, double *value);
-/* A cgroup's limit: a number, or UINT64_MAX for "max" and "-1". */
+/* A cgroup's limit: a number, or UINT64_MAX for "max". */
 bool scan_limit(const char **text, uint64_t *value);
 
 /* A field of /proc/meminfo in bytes, or 0. */

@@ -59,8 +59,9 @@ int uv_utf16_to_wtf8(const uint16_t *utf16, ssize_t utf16_len, char **wtf8_ptr,
 /* Writes the first `room` units of the result, and returns how many it has with its NUL, or -1. */
 static ssize_t to_utf16(const char *text, uint16_t *out, size_t room) {
   size_t used = 0;
-  for (int32_t point = 1; point != 0;) {
-    point = utf8_decode(&text);
+  for (bool more = true; more;) {
+    more = *text != '\0'; /* the byte, as an overlong form of NUL does not end the text */
+    int32_t point = utf8_decode(&text);
     if (point < 0)
       return -1;
     int32_t units[2] = {point};
