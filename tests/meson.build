@@ -51,6 +51,8 @@ subdir('native')
 subdir('uv')
 subdir('cmake')
 subdir('faults')
+subdir('load')
+subdir('fuzz')
 
 foreach backend : ['io_uring', 'epoll']
   foreach entry : native_tests + uv_tests

@@ -12,3 +12,19 @@ foreach name : [
   )
   uv_tests += [['uv-' + name, program]]
 endforeach
+
+# Some of these stand in for functions of libc, which a preloaded libuv must find too.
+foreach name : [
+  'dns',
+  'os_allocator',
+  'os_machine',
+  'os_process',
+  'os_text',
+  'os_threads',
+  'random',
+]
+  program = executable(name, name + '.c', dependencies: uv_fixture, export_dynamic: true,
+    kwargs: uv_install,
+  )
+  uv_tests += [['uv-' + name, program]]
+endforeach
