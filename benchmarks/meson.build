@@ -1,5 +1,6 @@
 # The programs that `gyre bench` runs. docs/benchmarking.md says how to run them alone.
 bench_dir = get_option('libexecdir') / 'gyre'
+bench_build_dir = meson.current_build_dir()
 bench_include = include_directories('common')
 bench_common = declare_dependency(
   link_with: static_library('bench-common',

@@ -28,10 +28,15 @@ static int need(int result, const char *what) {
   return result;
 }
 
+static void reap_group(pid_t group) {
+  while (waitpid(-group, NULL, 0) > 0)
+    continue;
+}
+
 static void kill_children(void) {
   for (size_t i = 0; i < CHILDREN_MAX; i++)
-    if (running[i])
-      kill(-running[i], SIGKILL);
+    if (running[i] && kill(-running[i], SIGKILL) == 0)
+      reap_group(running[i]);
 }
 
 static void take_charge_of_signals(void) {
@@ -140,8 +145,7 @@ void child_finish(struct child *child) {
   kill(-child->pid, SIGKILL);
   replace_running(child->pid, 0);
   need(wait4(child->pid, &child->status, 0, &child->usage), "cannot wait");
-  while (waitpid(-child->pid, NULL, 0) > 0)
-    continue;
+  reap_group(child->pid);
   child->output = read_tail(child->output_fd, SIZE_MAX);
   child->errors = last_line(read_tail(child->errors_fd, ERRORS_TAIL));
   const char *colon = child->errors[0] ? ": " : "";
