@@ -393,7 +393,7 @@ typedef struct gyre_description {
   gyre_function function;
   const char *path; /* or NULL */
   int fd;           /* or -1 */
-  int64_t result;   /* of an operation or a job that is about to call back */
+  int64_t result;   /* what the callback is about to get: a result, a status or events */
 } gyre_description;
 
 /* Amends a description, so that it names the layer's user in place of the layer. `function` comes

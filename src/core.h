@@ -158,6 +158,7 @@ void mailbox_collect(gyre_loop *loop);
 void mailbox_forget_sends(gyre_loop *loop);
 void begin_async_round(gyre_loop *loop);
 void run_asyncs(gyre_loop *loop);
+void run_asyncs_observed(gyre_loop *loop);
 
 /* embed.c */
 int embed_attach(gyre_loop *loop);

@@ -29,17 +29,27 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
   return 0;
 }
 
+/* An embedder waits on the loop's fd, and has to hear of new work. */
+static bool is_awaited(const gyre_loop *loop) {
+  return atomic_load_explicit(&loop->mailbox.asleep, memory_order_relaxed);
+}
+
+/* Out of line, so that the usual post saves no registers. */
+__attribute__((noinline)) static void announce(gyre_loop *loop, const gyre_job *job) {
+  if (is_awaited(loop))
+    embed_signal(loop);
+  if (is_observed(loop))
+    observe_submission(loop, &job->source);
+}
+
 void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
   job->callback = callback;
   job->loop = loop;
   job->source.value = 0;
   begin(loop, job, flags);
-  if (is_observed(loop))
-    observe_submission(loop, &job->source);
   gyre_list_append(&loop->ready, &job->source.link);
-  /* An embedder that waits on the loop's fd has to hear of it. */
-  if (UNLIKELY(atomic_load_explicit(&loop->mailbox.asleep, memory_order_relaxed)))
-    embed_signal(loop);
+  if (UNLIKELY(is_awaited(loop)) || is_observed(loop))
+    announce(loop, job);
 }
 
 int gyre_job_cancel(gyre_job *job) {

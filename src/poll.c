@@ -190,8 +190,10 @@ COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
 COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
   for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
     gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
-    /* The round of wake-ups is no callback itself. */
-    OBSERVE_CALL(observed && source->kind != SOURCE_ASYNC, loop, source, dispatch(loop, source));
+    if (observed && source->kind == SOURCE_ASYNC)
+      run_asyncs_observed(loop);
+    else
+      OBSERVE_CALL(observed, loop, source, dispatch(loop, source));
     loop->counters.events++;
     loop->counters.events_waiting += !slept;
   }

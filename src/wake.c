@@ -141,7 +141,7 @@ void begin_async_round(gyre_loop *loop) {
   }
 }
 
-void run_asyncs(gyre_loop *loop) {
+COMPILED_TWICE void async_round(gyre_loop *loop, bool observed) {
   if (loop->async_round.state != ROUND_HAS_BEGUN)
     gyre_list_splice(&loop->asyncs_in_round, &loop->asyncs);
   loop->async_round.state = ROUND_WAITS;
@@ -149,6 +149,14 @@ void run_asyncs(gyre_loop *loop) {
     gyre_async *async = GYRE_CONTAINER_OF(link, gyre_async, source.link);
     gyre_list_append(&loop->asyncs, link);
     if (was_sent(link) && __atomic_exchange_n(&async->source.value, 0, __ATOMIC_SEQ_CST))
-      OBSERVE_CALL(is_observed(loop), loop, &async->source, async->callback(loop, async));
+      OBSERVE_CALL(observed, loop, &async->source, async->callback(loop, async));
   }
+}
+
+void run_asyncs(gyre_loop *loop) {
+  async_round(loop, false);
+}
+
+void run_asyncs_observed(gyre_loop *loop) {
+  async_round(loop, true);
 }

@@ -62,9 +62,13 @@ endforeach
 
 # The conformance suite: all but the programs about the built-in backends. `gyre check` reads the list.
 conformance = []
+conformance_programs = []
 foreach entry : native_tests + uv_tests
   if not entry[1].name().startswith('builtin_')
-    conformance += entry[0].split('-')[0] / entry[1].full_path().split('/')[-1]
+    if entry[0] != 'native-example' # it runs a program of the build folder
+      conformance_programs += entry[1]
+      conformance += entry[0].split('-')[0] / entry[1].name()
+    endif
     test(entry[0], entry[1], env: {'GYRE_BACKEND': 'shuffle'}, suite: 'shuffle', timeout: 300)
     test(entry[0], entry[1],
       env: {'GYRE_BACKEND': poll_backend.full_path(), 'GYRE_TEST_BACKEND_NAME': 'poll'},

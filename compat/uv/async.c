@@ -6,6 +6,7 @@ static void deliver(gyre_loop *core, gyre_async *source) {
   if (async->callback)
     async->callback((uv_async_t *)async);
 }
+SERVES_HANDLE(deliver, struct async, handle.async);
 
 int uv_async_init(uv_loop_t *loop, uv_async_t *outside, uv_async_cb async_cb) {
   struct async *async = async_of(outside);

@@ -48,6 +48,7 @@ static void report_addresses(gyre_loop *core, gyre_job *job, int status) {
   lookup->callback((uv_getaddrinfo_t *)lookup, status ? UV_EAI_CANCELED : lookup->status,
                    lookup->found);
 }
+SERVES_REQUEST(report_addresses);
 
 static int make_query(struct query **result, const char *host, const char *service,
                       const struct addrinfo *hints) {
@@ -113,6 +114,7 @@ static void report_name(gyre_loop *core, gyre_job *job, int status) {
   request_end(lookup->loop);
   lookup->callback(req, result, result ? NULL : req->host, result ? NULL : req->service);
 }
+SERVES_REQUEST(report_name);
 
 int uv_getnameinfo(uv_loop_t *loop, uv_getnameinfo_t *req, uv_getnameinfo_cb getnameinfo_cb,
                    const struct sockaddr *addr, int flags) {

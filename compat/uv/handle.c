@@ -19,6 +19,7 @@ static void finish_closing(gyre_loop *core, gyre_hook *hook) {
   if (handle->close_cb)
     handle->close_cb((uv_handle_t *)handle);
 }
+SERVES_HANDLE(finish_closing, struct handle, hook);
 
 void handle_queue_closed(struct handle *handle) {
   gyre_defer_close(core_of(handle->loop), &handle->hook, finish_closing);

@@ -7,6 +7,7 @@
 #ifndef GYRE_UV_HANDLE_H
 #define GYRE_UV_HANDLE_H
 
+#include "describe.h"
 #include "layout.h"
 #include "os/alloc.h"
 
@@ -86,6 +87,19 @@ static inline void request_begin(uv_loop_t *loop) {
 static inline void request_end(uv_loop_t *loop) {
   if (--loop_of(loop)->active_requests == 0)
     gyre_unhold(core_of(loop));
+}
+
+/* The same two, for a write, send, connect or shutdown. */
+static inline void transfer_begin(uv_loop_t *loop, const void *request, int fd) {
+  request_begin(loop);
+  if (__builtin_expect(loop_of(loop)->traced, 0))
+    trace_transfer_begin(loop, request, fd);
+}
+
+static inline void transfer_end(uv_loop_t *loop, const void *request, int status) {
+  request_end(loop);
+  if (__builtin_expect(loop_of(loop)->traced, 0))
+    trace_transfer_end(loop, request, status);
 }
 
 /* work.c: hands the request's job to the pool and, on success, calls request_begin. */

@@ -14,6 +14,7 @@ void hook_close(struct handle *handle) {
     struct phase_hook *hook = GYRE_CONTAINER_OF(source, struct phase_hook, handle.hook);           \
     hook->name((uv_##name##_t *)hook);                                                             \
   }                                                                                                \
+  SERVES_HANDLE(run_##name, struct phase_hook, handle.hook);                                       \
                                                                                                    \
   int uv_##name##_init(uv_loop_t *loop, uv_##name##_t *name) {                                     \
     handle_init(loop, (struct handle *)(name), UV_##NAME, sizeof(struct phase_hook));              \

@@ -47,6 +47,7 @@ struct loop {
   int spare_fd; /* given up to turn connections away when fds run out */
   bool coalesces_writes;
   bool held_by_handles;
+  bool traced;
   unsigned file_changes;     /* requests with the pool that may change a file */
   struct fd_use *fd_uses;    /* the others, by fd; made on first use */
   struct notifier *notifier; /* for fs events; made on first use */

@@ -21,9 +21,12 @@ int uv_loop_init(uv_loop_t *outside) {
   signals_init(&loop->signals);
   const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
   int error = gyre_loop_create(&options, &loop->core);
-  if (!error)
-    loop->coalesces_writes = gyre_loop_setting(loop->core, "coalesce_writes", 0);
-  return error;
+  if (error)
+    return error;
+  loop->coalesces_writes = gyre_loop_setting(loop->core, "coalesce_writes", 0);
+  loop->traced = gyre_loop_traced(loop->core);
+  gyre_loop_set_describer(loop->core, describe_for_libuv);
+  return 0;
 }
 
 int uv_loop_close(uv_loop_t *outside) {

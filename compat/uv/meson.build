@@ -3,6 +3,7 @@ uv_include = include_directories('.')
 uv_sources = files(
   'accessors.c',
   'async.c',
+  'describe.c',
   'dns.c',
   'fd.c',
   'handle.c',

@@ -51,6 +51,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
     reported |= events & event_names[i].ours ? event_names[i].theirs : 0;
   poller->callback(handle, 0, reported);
 }
+SERVES_HANDLE(on_ready, struct poller, watcher);
 
 int uv_poll_start(uv_poll_t *handle, int events, uv_poll_cb cb) {
   struct poller *poller = poller_of(handle);

@@ -26,6 +26,7 @@ static void report_fill(gyre_loop *core, gyre_job *job, int status) {
   random->callback((uv_random_t *)random, status ? status : random->status, random->bytes,
                    random->size);
 }
+SERVES_REQUEST(report_fill);
 
 int uv_random(uv_loop_t *loop, uv_random_t *req, void *buf, size_t buflen, unsigned flags,
               uv_random_cb cb) {

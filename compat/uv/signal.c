@@ -101,6 +101,7 @@ static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events) {
       deliver(&loop->signals, &batch[i]);
   }
 }
+SERVES_ALL(on_readable, uv_signal_t);
 
 int uv_signal_init(uv_loop_t *loop, uv_signal_t *handle) {
   struct signal *signal = signal_of(handle);

@@ -37,7 +37,7 @@ static void finish_connect(struct stream *stream) {
   stream->connecting = NULL;
   /* Writes that waited for the connection leave when it next shows room. */
   stream_await_room(stream, !error && !gyre_list_empty(&stream->writes));
-  request_end(stream->handle.loop);
+  transfer_end(stream->handle.loop, request, error);
   if (request->cb)
     request->cb(request, error);
   if (stream_fd(stream) < 0)
@@ -77,6 +77,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
       serve_writes(stream);
   }
 }
+SERVES_HANDLE(on_ready, struct stream, watcher);
 
 static void on_pending(gyre_loop *core, gyre_hook *hook) {
   (void)core;
@@ -86,6 +87,7 @@ static void on_pending(gyre_loop *core, gyre_hook *hook) {
   else if (stream->delayed_error)
     finish_connect(stream);
 }
+SERVES_HANDLE(on_pending, struct stream, handle.hook);
 
 void stream_defer(struct stream *stream) {
   if (!handle_is_closing(&stream->handle))
@@ -113,7 +115,7 @@ void stream_await_connect(struct stream *stream, uv_connect_t *req, uv_connect_c
   req->type = UV_CONNECT;
   req->cb = cb;
   req->handle = (uv_stream_t *)stream;
-  request_begin(stream->handle.loop);
+  transfer_begin(stream->handle.loop, req, stream_fd(stream));
   stream->connecting = req;
   stream->awaits_room |= !error || stream->handle.type == UV_TCP;
   int watch_error = stream_update(stream);
@@ -137,7 +139,7 @@ void stream_close(struct stream *stream) {
 void stream_finish_closing(struct stream *stream) {
   uv_connect_t *request = stream->connecting;
   if (request) {
-    request_end(stream->handle.loop);
+    transfer_end(stream->handle.loop, request, UV_ECANCELED);
     if (request->cb)
       request->cb(request, UV_ECANCELED);
     stream->connecting = NULL;

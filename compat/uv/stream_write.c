@@ -173,7 +173,7 @@ void stream_run_write_callbacks(struct stream *stream) {
         buffers_size(&write->buffers[write->next], write->count - write->next);
     if (write->buffers != write->inline_buffers)
       mem_free(write->buffers);
-    request_end(stream->handle.loop);
+    transfer_end(stream->handle.loop, write, write->status);
     if (write->callback)
       write->callback((uv_write_t *)write, write->status);
   }
@@ -194,7 +194,7 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   write->stream = handle;
   write->next = 0;
   write->count = nbufs;
-  request_begin(handle->loop);
+  transfer_begin(handle->loop, req, stream_fd(stream));
   bool first_in_line = stream->write_queue_size == 0;
   stream->write_queue_size += buffers_size(bufs, nbufs);
   gyre_list_append(&stream->writes, &write->link);
@@ -241,7 +241,7 @@ int uv_shutdown(uv_shutdown_t *req, uv_stream_t *handle, uv_shutdown_cb cb) {
   req->type = UV_SHUTDOWN;
   req->handle = handle;
   req->cb = cb;
-  request_begin(handle->loop);
+  transfer_begin(handle->loop, req, stream_fd(stream));
   stream->shutting_down = req;
   stream->handle.flags &= ~(unsigned)HANDLE_WRITABLE;
   if (!stream->connecting && gyre_list_empty(&stream->writes))
@@ -252,12 +252,12 @@ int uv_shutdown(uv_shutdown_t *req, uv_stream_t *handle, uv_shutdown_cb cb) {
 void stream_finish_shutdown(struct stream *stream) {
   uv_shutdown_t *request = stream->shutting_down;
   stream->shutting_down = NULL;
-  request_end(stream->handle.loop);
   int error = handle_is_closing(&stream->handle)
                   ? UV_ECANCELED
                   : (int)or_error(shutdown(stream_fd(stream), SHUT_WR));
   if (!error)
     stream->handle.flags |= HANDLE_SHUT;
+  transfer_end(stream->handle.loop, request, error);
   if (request->cb)
     request->cb(request, error);
 }

@@ -33,6 +33,7 @@ static void fire(gyre_loop *core, gyre_timer *fired) {
     arm(timer, timer->repeat_ms);
   timer->callback((uv_timer_t *)timer);
 }
+SERVES_HANDLE(fire, struct timer, handle.timer);
 
 int uv_timer_start(uv_timer_t *handle, uv_timer_cb cb, uint64_t timeout, uint64_t repeat) {
   struct timer *timer = timer_of(handle);

@@ -124,6 +124,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
   if ((events & GYRE_OUT) && !handle_is_closing(&udp->handle))
     udp_serve_sends(udp);
 }
+SERVES_HANDLE(on_ready, struct udp, watcher);
 
 int udp_update(struct udp *udp) {
   gyre_loop *core = core_of(udp->handle.loop);

@@ -68,7 +68,7 @@ static void run_callbacks(struct udp *udp) {
     udp->send_queue_count--;
     if (send->buffers != send->inline_buffers)
       mem_free(send->buffers);
-    request_end(udp->handle.loop);
+    transfer_end(udp->handle.loop, send, send->status);
     if (send->callback)
       send->callback((uv_udp_send_t *)send, send->status);
   }
@@ -79,6 +79,7 @@ static void on_pending(gyre_loop *core, gyre_hook *hook) {
   (void)core;
   udp_serve_sends(GYRE_CONTAINER_OF(hook, struct udp, handle.hook));
 }
+SERVES_HANDLE(on_pending, struct udp, handle.hook);
 
 static void defer(struct udp *udp) {
   gyre_defer(core_of(udp->handle.loop), &udp->handle.hook, on_pending);
@@ -138,7 +139,7 @@ int uv_udp_send(uv_udp_send_t *req, uv_udp_t *handle, const uv_buf_t bufs[], uns
   send->address.ss_family = AF_UNSPEC;
   if (addr)
     memcpy(&send->address, addr, address_size(addr));
-  request_begin(handle->loop);
+  transfer_begin(handle->loop, req, udp_fd(udp));
   gyre_list_append(&udp->sends, &send->link);
   if (!udp->unsent)
     udp->unsent = send;

@@ -44,6 +44,7 @@ static void finish_work(gyre_loop *core, gyre_job *job, int status) {
   if (work->after_work_cb)
     work->after_work_cb(work, status);
 }
+SERVES_REQUEST(finish_work);
 
 int uv_queue_work(uv_loop_t *loop, uv_work_t *req, uv_work_cb work_cb,
                   uv_after_work_cb after_work_cb) {

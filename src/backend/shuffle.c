@@ -89,8 +89,7 @@ static int shuffle_submit(gyre_backend *backend, gyre_request *request) {
   return inner->type->submit(inner, request);
 }
 
-/* These two are called only once a submit has succeeded. */
-
+/* Only a request that the inner backend took is cancelled. */
 static void shuffle_cancel(gyre_backend *backend, gyre_request *request) {
   gyre_backend *inner = shuffle_of(backend)->inner;
   inner->type->cancel(inner, request);
@@ -98,7 +97,8 @@ static void shuffle_cancel(gyre_backend *backend, gyre_request *request) {
 
 static void shuffle_release_fd(gyre_backend *backend, int fd) {
   gyre_backend *inner = shuffle_of(backend)->inner;
-  inner->type->release_fd(inner, fd);
+  if (inner->type->release_fd)
+    inner->type->release_fd(inner, fd);
 }
 
 static int shuffle_pollable_fd(gyre_backend *backend) {

@@ -93,8 +93,8 @@ static void check_program(const char *folder, const char *name, struct tally *to
   int planned = read_results(output, &tally, complaints);
   int unfinished = planned - tally.passed - tally.failed - tally.skipped;
   if (WIFSIGNALED(status))
-    fprintf(complaints, "    test %d of %d %s\n", planned - unfinished + 1, planned,
-            WTERMSIG(status) == SIGALRM ? "ran out of time" : strsignal(WTERMSIG(status)));
+    fprintf(complaints, "    test %d of %d ended with: %s\n", planned - unfinished + 1, planned,
+            WTERMSIG(status) == SIGALRM ? "its time limit" : strsignal(WTERMSIG(status)));
   /* Tests that a crash kept from running have failed, and so has a program that only says so. */
   tally.failed += unfinished > 0 ? unfinished : !tally.failed && (status != 0 || planned == 0);
   fclose(complaints);

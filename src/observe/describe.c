@@ -55,6 +55,7 @@ void describe_source(gyre_loop *loop, const gyre_source *source, gyre_descriptio
   case SOURCE_WATCHER:
     *out = DESCRIPTION(gyre_watcher);
     out->fd = ((const gyre_watcher *)source)->fd;
+    out->result = source->value;
     break;
   case SOURCE_OP:
     describe_op((const gyre_op *)source, out);

@@ -11,3 +11,12 @@ test('http-load', find_program('../http-load'),
   args: [meson.project_build_root(), '2'],
   depends: [gyre_command, drop_in, bench_targets], suite: 'cli', timeout: 300, is_parallel: false,
 )
+
+observed = executable('observed', 'observed.c', dependencies: gyre_uv_dep, export_dynamic: true)
+test('observe', find_program('observe'), args: [gyre_command, observed], suite: 'cli', timeout: 300)
+
+broken_backend = shared_module('broken', 'broken_backend.c', include_directories: public_include)
+test('check', find_program('check'),
+  args: [gyre_command, poll_backend, broken_backend],
+  depends: conformance_programs, suite: 'cli', timeout: 300,
+)

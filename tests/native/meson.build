@@ -1,5 +1,7 @@
 foreach name : [
   'builtin_multishot',
+  'builtin_shuffle',
+  'timing',
 ]
   program = executable(name, name + '.c', dependencies: native_fixture,
     kwargs: name.startswith('builtin_') ? {} : native_install,

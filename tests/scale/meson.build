@@ -7,3 +7,6 @@ foreach backend : ['io_uring', 'epoll']
     test('scale-' + name, program, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 900)
   endforeach
 endforeach
+
+# scripts/hook-cost runs it.
+executable('hook_cost', 'hook_cost.c', dependencies: gyre_dep)

@@ -77,6 +77,7 @@ static void on_changes(gyre_loop *core, gyre_watcher *watcher, int events) {
     }
   }
 }
+SERVES_ALL(on_changes, uv_fs_event_t);
 
 static int open_instance(struct loop *loop) {
   gyre_watcher *watcher = &loop->notifier->watcher;

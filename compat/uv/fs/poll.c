@@ -95,6 +95,7 @@ static void on_due(gyre_loop *core, gyre_timer *timer) {
   if (ask(survey) != 0) /* out of memory, which says nothing about the file */
     schedule(survey);
 }
+SERVES_ALL(on_due, uv_fs_poll_t);
 
 int uv_fs_poll_init(uv_loop_t *loop, uv_fs_poll_t *handle) {
   handle_init(loop, &fs_poll_of(handle)->handle, UV_FS_POLL, sizeof(struct fs_poll));

@@ -101,6 +101,7 @@ static void finish(gyre_loop *core, gyre_job *job, int status) {
   request_end(fs->loop);
   fs->callback((uv_fs_t *)fs);
 }
+SERVES_REQUEST(finish);
 
 static void count_pooled(const struct fs *fs, int change) {
   struct loop *loop = loop_of(fs->loop);
@@ -120,6 +121,7 @@ static void finish_pooled(gyre_loop *core, gyre_job *job, int status) {
   count_pooled(fs_of_job(job), -1);
   finish(core, job, status);
 }
+SERVES_REQUEST(finish_pooled);
 
 static bool reserve_fd_uses(struct loop *loop) {
   if (!loop->fd_uses)
