@@ -278,7 +278,7 @@ struct gyre_op {
  * Each of these returns 0 and calls back exactly once, or returns an error and never does: -EBUSY
  * if `op` is active. Whatever an argument points to stays valid until the callback. Operations
  * start in the next poll phase. Those that read one socket run in order, and so do those that
- * write one. None raises SIGPIPE on a socket, and every new fd is close-on-exec.
+ * write one. Only gyre_write raises SIGPIPE, as write(2) does. Every new fd is close-on-exec.
  */
 
 /* The result is the events that hold. */

@@ -16,3 +16,11 @@ test('uv-programs', find_program('uv_compare.py'),
   suite: 'differential',
   timeout: 300,
 )
+
+# Random programs on the watch layer and on the kernel's epoll.
+watch_programs = executable('watch-programs', 'watch.c', 'watch_world.c', dependencies: gyre_dep)
+foreach backend : ['io_uring', 'epoll']
+  test('watch-programs', watch_programs,
+    args: '2000', env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300,
+  )
+endforeach

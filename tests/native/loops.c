@@ -1,8 +1,6 @@
 /* Making a loop: options, settings, counters, memory, and the sizes that are fixed for good. */
 #include "tools.h"
 
-#include <gyre/backend.h>
-
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -24,20 +22,12 @@ TEST(public_structs_keep_their_sizes) {
   assert_string_equal(gyre_version(), GYRE_VERSION);
 }
 
-static void assert_refused(const gyre_options *options, int error, const char *words) {
-  gyre_loop *made = NULL;
-  assert_int_equal(gyre_loop_create(options, &made), error);
-  assert_null(made);
-  if (!strstr(gyre_last_error(), words))
-    fail_msg("\"%s\" lacks \"%s\"", gyre_last_error(), words);
-}
-
 TEST(options_may_be_older_or_newer_than_the_library) {
   struct {
     gyre_options known;
     uint64_t newer;
   } options = {{.settings = "nonsense"}, 0};
-  assert_refused(&options.known, -EINVAL, "size");
+  assert_no_loop(&options.known, -EINVAL, "size");
   gyre_loop *made;
   options.known.size = offsetof(gyre_options, settings);
   assert_ok(gyre_loop_create(&options.known, &made));
@@ -46,7 +36,7 @@ TEST(options_may_be_older_or_newer_than_the_library) {
   assert_ok(gyre_loop_create(&options.known, &made));
   assert_ok(gyre_loop_destroy(made));
   options.newer = 1;
-  assert_refused(&options.known, -E2BIG, gyre_version());
+  assert_no_loop(&options.known, -E2BIG, gyre_version());
 }
 
 TEST(settings_are_read_as_people_type_them) {
@@ -75,11 +65,11 @@ TEST(a_bad_setting_is_named) {
       {"task_run=never", "defer, coop or interrupt"},
   };
   for (size_t i = 0; i < COUNT_OF(cases); i++)
-    assert_refused(&(gyre_options){sizeof(gyre_options), NULL, cases[i][0]}, -EINVAL, cases[i][1]);
+    assert_no_loop(&(gyre_options){sizeof(gyre_options), NULL, cases[i][0]}, -EINVAL, cases[i][1]);
   char many[1024] = "";
   for (int i = 0; i < 100; i++)
     snprintf(many + strlen(many), sizeof many - strlen(many), "my.%d,", i);
-  assert_refused(&(gyre_options){sizeof(gyre_options), NULL, many}, -E2BIG, "settings");
+  assert_no_loop(&(gyre_options){sizeof(gyre_options), NULL, many}, -E2BIG, "settings");
 }
 
 static void layer_settings_over_the_environment(void) {
@@ -88,7 +78,7 @@ static void layer_settings_over_the_environment(void) {
   assert_int_equal(gyre_loop_setting(loop, "my.a", 0), 1);
   assert_int_equal(gyre_loop_setting(loop, "my.b", 0), 3);
   setenv("GYRE_OPTIONS", "nonsense", 1);
-  assert_refused(NULL, -EINVAL, "GYRE_OPTIONS: unknown setting \"nonsense\"");
+  assert_no_loop(NULL, -EINVAL, "GYRE_OPTIONS: unknown setting \"nonsense\"");
 }
 
 TEST(settings_go_on_top_of_the_environment) {

@@ -19,9 +19,14 @@ native_tools = declare_dependency(
 
 foreach name : [
   'async',
+  'builtin_calls',
+  'builtin_sandbox',
+  'builtin_select',
   'cancel',
   'embed',
   'fork',
+  'hazard_transfer',
+  'hazard_watch',
   'hooks',
   'loops',
   'phases',
@@ -39,7 +44,7 @@ foreach name : [
   native_tests += [['native-' + name, program]]
 endforeach
 
-native_tests += [['native-example', executable('example', 'example.c',
+native_tests += [['native-builtin_example', executable('builtin_example', 'builtin_example.c',
   c_args: '-DEPOLL_PORT="@0@"'.format(epoll_port.full_path()),
   link_depends: epoll_port,
   dependencies: native_tools,

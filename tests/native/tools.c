@@ -56,6 +56,31 @@ void use_loop_with(gyre_options options) {
     fail_msg("%s", gyre_last_error());
 }
 
+void assert_mentions(const char *text, const char *words) {
+  if (!strstr(text, words))
+    fail_msg("\"%s\" lacks \"%s\"", text, words);
+}
+
+void assert_no_loop(const gyre_options *options, int error, const char *words) {
+  gyre_loop *made = NULL;
+  assert_int_equal(gyre_loop_create(options, &made), error);
+  assert_null(made);
+  assert_mentions(gyre_last_error(), words);
+}
+
+void assert_loop_works(void) {
+  int fds[2];
+  struct call call = {0};
+  char byte = 0;
+  make_socket_pair(fds);
+  start_recv(&call, fds[0], &byte, 1);
+  run_for_ms(1);
+  assert_int_equal(write(fds[1], "x", 1), 1);
+  assert_int_equal(result_of(&call), 1);
+  assert_int_equal(byte, 'x');
+  discard_both(fds);
+}
+
 static void *call_body(void *body) {
   (*(void (**)(void))body)();
   return NULL;

@@ -28,6 +28,10 @@ void assert_sleeps(void);
 gyre_counters counters(void);
 /* Replaces the fixture's loop. */
 void use_loop_with(gyre_options options);
+void assert_no_loop(const gyre_options *options, int error, const char *words);
+void assert_mentions(const char *text, const char *words);
+/* Waits for a timer and moves a byte. */
+void assert_loop_works(void);
 void on_another_thread(void (*body)(void));
 
 /* An operation that keeps its result, and notes its name if it has one. */

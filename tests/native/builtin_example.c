@@ -1,4 +1,4 @@
-/* examples/epoll_port.c, as a user runs it. */
+/* examples/epoll_port.c, as a user runs it. It is found in the build folder. */
 #include "tools.h"
 
 #include <fcntl.h>
