@@ -182,8 +182,9 @@ struct gyre_job {
 };
 
 enum {
-  GYRE_JOB_SLOW = 1, /* may block for long, as DNS does: it gets a thread beyond the pool's size */
-  GYRE_JOB_FILE = 2, /* counts as a file operation */
+  GYRE_JOB_SLOW = 1,  /* may block for long, as DNS does: it gets a thread beyond the pool's size */
+  GYRE_JOB_FILE = 2,  /* counts as a file operation */
+  GYRE_JOB_BRIEF = 4, /* waits for nothing but a disk, so it is sure to end */
 };
 
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
@@ -195,7 +196,9 @@ GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre
 GYRE_API int gyre_job_cancel(gyre_job *job);
 /* At most 1,024 threads, 4 by default, started on demand. `name` may be NULL, and is copied. */
 GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
-/* Whether a job submitted now would start without queueing. */
+/* Whether a job submitted now would start without queueing, or behind nothing but brief jobs that
+ * more than one worker is free to run. Doing such a job yourself changes no order that is certain.
+ */
 GYRE_API bool gyre_pool_has_room(void);
 /* Finishes all jobs and joins the workers. A later job starts them again. */
 GYRE_API void gyre_pool_shutdown(void);
@@ -333,7 +336,8 @@ GYRE_API ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *piec
                                int flags);
 
 /* Each gives what the blocking syscall would, if the kernel's caches hold the answer. Otherwise it
- * gives -EAGAIN and has done nothing. A read at offset -1 needs the position to itself. */
+ * gives -EAGAIN and has done nothing. A read at offset -1 needs the position to itself.
+ * Reads also give -EAGAIN above 512 KiB, and once they have copied 4 MiB in a turn. */
 GYRE_API int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags);
 GYRE_API ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                                int64_t offset);

@@ -14,6 +14,9 @@
 
 /* Copying more than this would hold up the loop for longer than a hand-off costs. */
 enum { READ_MAX_BYTES = 512 << 10 };
+/* So would many reads in a row. */
+enum { TURN_MAX_BYTES = 4 << 20 };
+enum { SECTOR_BYTES = 512 };
 enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
 
 static int open_cached(gyre_loop *loop, int dir_fd, const char *path, int flags) {
@@ -106,6 +109,23 @@ static ssize_t judge_short_read(gyre_loop *loop, int fd, int64_t offset, ssize_t
   return -EAGAIN;
 }
 
+bool copied_enough(const gyre_loop *loop) {
+  return loop->copied_bytes >= TURN_MAX_BYTES && loop->copy_turn == loop->counters.turns;
+}
+
+static void count_copy(gyre_loop *loop, size_t bytes) {
+  loop->copied_bytes = bytes + (loop->copy_turn == loop->counters.turns ? loop->copied_bytes : 0);
+  loop->copy_turn = loop->counters.turns;
+}
+
+/* With O_DIRECT, RWF_NOWAIT still waits for the disk. But only whole sectors get that far. */
+static bool would_go_to_disk(gyre_loop *loop, int fd, size_t length) {
+  if (length % SECTOR_BYTES != 0)
+    return false;
+  loop->counters.io_calls++;
+  return (fcntl(fd, F_GETFL) & O_DIRECT) != 0;
+}
+
 ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                       int64_t offset) {
   if (!loop->tries_cache || count > IOV_MAX)
@@ -113,17 +133,16 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_
   size_t length = 0;
   for (size_t i = 0; i < count; i++)
     length = add_saturating(length, pieces[i].iov_len);
-  if (length == 0 || length > READ_MAX_BYTES)
-    return -EAGAIN;
-  /* With O_DIRECT, RWF_NOWAIT still waits for the disk. */
-  loop->counters.io_calls++;
-  if (fcntl(fd, F_GETFL) & O_DIRECT)
+  if (length == 0 || length > READ_MAX_BYTES || copied_enough(loop) ||
+      would_go_to_disk(loop, fd, length))
     return -EAGAIN;
   loop->counters.io_calls++;
   ssize_t result = or_errno(preadv2(fd, pieces, (int)count, offset, RWF_NOWAIT));
   if (result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR || result == -ENOSYS ||
-      result == -EPERM)
+      result == -EPERM || result == -ENOMEM)
     return -EAGAIN;
-  return result < 0 || (size_t)result == length ? result
-                                                : judge_short_read(loop, fd, offset, result);
+  if (result < 0)
+    return result;
+  count_copy(loop, (size_t)result);
+  return (size_t)result == length ? result : judge_short_read(loop, fd, offset, result);
 }

@@ -82,7 +82,8 @@ struct gyre_loop {
   size_t flying;          /* requests that the backend holds */
   gyre_link files_queued; /* file operations that the next flush starts */
   gyre_link files_flying;
-  size_t files_busy; /* file operations with the pool */
+  uint64_t copy_turn;  /* the turn in which the loop last read from the page cache, */
+  size_t copied_bytes; /* and how much it read then */
 
   gyre_watcher wake_watcher;
   int embed_fd, embed_signal_fd, embed_backend_fd;
@@ -153,7 +154,10 @@ void arrange_batch(gyre_loop *loop, bool mode_waits);
 /* wake.c */
 int mailbox_open(gyre_loop *loop);
 void mailbox_close(gyre_loop *loop);
-void mailbox_post_job(gyre_job *job);
+/* Hands a finished job to its loop. The caller then rings, and touches the job no more. */
+struct mailbox *mailbox_put_job(gyre_job *job);
+void mailbox_ring_and_leave(struct mailbox *mailbox);
+bool mailbox_collect_jobs(gyre_loop *loop); /* whether there were any */
 void mailbox_collect(gyre_loop *loop);
 void mailbox_forget_sends(gyre_loop *loop);
 void begin_async_round(gyre_loop *loop);
@@ -181,6 +185,9 @@ void slot_report(gyre_host *host, int fd, int events);
 uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher);
 void watcher_report(gyre_loop *loop, gyre_watcher *watcher, int events);
 void watcher_dispatch(gyre_loop *loop, gyre_watcher *watcher);
+
+/* cached.c: whether this turn has spent enough time on reads, which then belong on a worker */
+bool copied_enough(const gyre_loop *loop);
 
 /* pool.c */
 int pool_submit(gyre_job *job, unsigned flags);

@@ -2,7 +2,9 @@
 #include "op.h"
 
 #include <fcntl.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <termios.h>
 
 static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
   return op->request.fd >= 0 ? loop->slots[op->request.fd].channel : NULL;
@@ -39,7 +41,6 @@ void file_to_pool(gyre_loop *loop, gyre_op *op) {
   op->job.run = run_on_worker;
   op->job.loop = loop;
   op->progress = OP_POOLED;
-  loop->files_busy++;
   loop->counters.file_ops_pooled++;
   int error = pool_submit(&op->job, 0);
   if (error) /* A close that failed this way would leak its fd. */
@@ -47,10 +48,30 @@ void file_to_pool(gyre_loop *loop, gyre_op *op) {
                 op->request.kind == GYRE_REQUEST_CLOSE ? call_blocking(&op->request) : error);
 }
 
+static bool socket_times_out(int fd, bool reads) {
+  struct timeval limit = {0};
+  socklen_t size = sizeof limit;
+  getsockopt(fd, SOL_SOCKET, reads ? SO_RCVTIMEO : SO_SNDTIMEO, &limit, &size);
+  return limit.tv_sec != 0 || limit.tv_usec != 0;
+}
+
+static bool terminal_read_times_out(int fd) {
+  struct termios mode;
+  return tcgetattr(fd, &mode) == 0 && !(mode.c_lflag & ICANON) && mode.c_cc[VMIN] == 0;
+}
+
 /* Pipes, terminals and sockets can keep a worker for ever, beyond the reach of a cancel. */
-static bool can_wait_for_ever(int fd) {
-  mode_t type = file_type(fd);
-  return type == S_IFIFO || type == S_IFCHR || type == S_IFSOCK;
+static bool can_wait_for_ever(int fd, bool reads) {
+  switch (file_type(fd)) {
+  case S_IFIFO:
+    return true;
+  case S_IFCHR:
+    return !reads || !terminal_read_times_out(fd);
+  case S_IFSOCK:
+    return !socket_times_out(fd, reads);
+  default:
+    return false;
+  }
 }
 
 static bool close_is_quick(int fd) {
@@ -85,7 +106,6 @@ void file_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
 }
 
 void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
-  loop->files_busy -= (op->progress & OP_POOLED) != 0;
   op_finish(loop, op, result);
   struct channel *channel = channel_of(loop, op);
   if (channel && channel->closer && gyre_list_empty(&channel->files)) {
@@ -95,7 +115,14 @@ void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   }
 }
 
-static ssize_t try_cache(gyre_loop *loop, const gyre_request *request) {
+/* Whether no earlier operation is under way on the fd, or waits for it to be ready. */
+static bool is_first_on_fd(const gyre_loop *loop, const gyre_op *op) {
+  const struct channel *channel = channel_of(loop, op);
+  return channel->files.next == &op->fd_link && gyre_list_empty(&channel->polls);
+}
+
+static ssize_t try_cache(gyre_loop *loop, const gyre_op *op) {
+  const gyre_request *request = &op->request;
   const struct iovec piece = {request->buffer, request->length};
   switch (request->kind) {
   case GYRE_REQUEST_OPENAT:
@@ -104,7 +131,7 @@ static ssize_t try_cache(gyre_loop *loop, const gyre_request *request) {
     return gyre_try_statx(loop, request->fd, request->name, request->flags, request->mode,
                           request->buffer);
   case GYRE_REQUEST_READ:
-    if (request->offset < 0 && loop->files_busy > 0)
+    if (request->offset < 0 && !is_first_on_fd(loop, op))
       return -EAGAIN;
     return gyre_try_read(loop, request->fd, &piece, 1, request->offset);
   default:
@@ -113,25 +140,50 @@ static ssize_t try_cache(gyre_loop *loop, const gyre_request *request) {
 }
 
 static bool needs_gate(const gyre_request *request) {
-  if ((request->kind != GYRE_REQUEST_READ && request->kind != GYRE_REQUEST_WRITE) ||
-      request->offset >= 0 || request->length == 0 || !can_wait_for_ever(request->fd))
+  bool reads = request->kind == GYRE_REQUEST_READ;
+  if ((!reads && request->kind != GYRE_REQUEST_WRITE) || request->offset >= 0 ||
+      request->length == 0 || !can_wait_for_ever(request->fd, reads))
     return false;
   int flags = fcntl(request->fd, F_GETFL);
-  int wrong_mode = request->kind == GYRE_REQUEST_READ ? O_WRONLY : O_RDONLY;
+  int wrong_mode = reads ? O_WRONLY : O_RDONLY;
   return !(flags & O_NONBLOCK) && (flags & O_ACCMODE) != wrong_mode;
 }
 
+/* A FIFO that never had a writer is at its end, yet never polls as ready. It refuses RWF_NOWAIT,
+ * but vmsplice reads it without waiting. That would merge packets, so it gets only an empty one. */
+static ssize_t try_empty_fifo(const gyre_request *request) {
+  int fd = request->fd, waiting;
+  if (request->kind != GYRE_REQUEST_READ || file_type(fd) != S_IFIFO ||
+      (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY || ioctl(fd, FIONREAD, &waiting) != 0 ||
+      waiting > 0)
+    return -EAGAIN;
+  ssize_t result =
+      vmsplice(fd, &(struct iovec){request->buffer, request->length}, 1, SPLICE_F_NONBLOCK);
+  return result < 0 ? -EAGAIN : result;
+}
+
+static void wait_at_gate(gyre_loop *loop, gyre_op *op) {
+  ssize_t result = is_first_on_fd(loop, op) ? try_empty_fifo(&op->request) : -EAGAIN;
+  if (result != -EAGAIN) {
+    file_finish(loop, op, result);
+    return;
+  }
+  op->progress |= OP_GATED;
+  gyre_list_remove(&op->fd_link);
+  channel_add(loop, channel_of(loop, op), op);
+}
+
 static void start_file_op(gyre_loop *loop, gyre_op *op) {
-  ssize_t result = try_cache(loop, &op->request);
+  ssize_t result = try_cache(loop, op);
   if (result != -EAGAIN) {
     file_finish(loop, op, result);
   } else if (needs_gate(&op->request)) {
-    op->progress |= OP_GATED;
-    gyre_list_remove(&op->fd_link);
-    channel_add(loop, channel_of(loop, op), op);
+    wait_at_gate(loop, op);
   } else {
     gyre_list_append(&loop->files_flying, &op->source.link);
-    if (loop->side_only || !op_offer(loop, op))
+    /* A backend would copy cached bytes on this thread too. */
+    bool too_much = op->request.kind == GYRE_REQUEST_READ && copied_enough(loop);
+    if (loop->side_only || too_much || !op_offer(loop, op))
       file_complete(loop, op, WOULD_BLOCK);
   }
 }

@@ -47,6 +47,9 @@ void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb c
   job->loop = loop;
   job->source.value = 0;
   begin(loop, job, flags);
+  /* Jobs that workers finished earlier call back earlier. */
+  if (atomic_load_explicit(&loop->mailbox.finished_jobs, memory_order_relaxed))
+    mailbox_collect_jobs(loop);
   gyre_list_append(&loop->ready, &job->source.link);
   if (UNLIKELY(is_awaited(loop)) || is_observed(loop))
     announce(loop, job);
@@ -56,6 +59,6 @@ int gyre_job_cancel(gyre_job *job) {
   if (!pool_withdraw(job))
     return -EBUSY;
   job->source.value = -ECANCELED;
-  mailbox_post_job(job);
+  mailbox_ring_and_leave(mailbox_put_job(job));
   return 0;
 }

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { VERDICTS = 64 };
+enum { VERDICTS = 256, PLACES = 8 /* where one mount's verdict may be */ };
 
 /* Each is a mount's key shifted left by one, plus 1 if it is local. */
 static atomic_uint_fast64_t verdicts[VERDICTS];
@@ -51,10 +51,15 @@ bool mount_is_local(int fd, const struct statx *about) {
   uint64_t key = about->stx_mnt_id;
   if (!(about->stx_mask & MOUNT_ID_MASK)) /* ids are reused, but seldom with the same device */
     key |= (uint64_t)about->stx_dev_major << 51 | (uint64_t)about->stx_dev_minor << 31;
-  atomic_uint_fast64_t *entry = &verdicts[about->stx_mnt_id % VERDICTS];
-  uint64_t verdict = atomic_load_explicit(entry, memory_order_relaxed);
-  if (verdict >> 1 == key)
-    return verdict & 1;
+  atomic_uint_fast64_t *entry = NULL;
+  for (unsigned i = 0; i < PLACES; i++) {
+    entry = &verdicts[(about->stx_mnt_id + i) % VERDICTS];
+    uint64_t verdict = atomic_load_explicit(entry, memory_order_relaxed);
+    if (verdict >> 1 == key)
+      return verdict & 1;
+    if (verdict == 0)
+      break;
+  }
   int local = look_up(fd);
   if (local >= 0)
     atomic_store_explicit(entry, key << 1 | (uint64_t)local, memory_order_relaxed);

@@ -14,7 +14,7 @@
 
 enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20 };
 /* In source.state, under the lock. */
-enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4, JOB_OBSERVED = 8 };
+enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4, JOB_OBSERVED = 8, JOB_BRIEF = 16 };
 
 struct worker {
   gyre_link link;
@@ -28,7 +28,8 @@ static struct {
   unsigned running, running_slow, thread_count;
   bool calling, closing, forks_handled;
   atomic_uint size;
-  atomic_uint load; /* queued or running, slow ones only while in `queue` */
+  atomic_uint load;       /* queued or running, slow ones only while in `queue` */
+  atomic_uint brief_load; /* brief jobs count here instead */
   char name[16];
   pthread_t threads[THREADS_MAX + THREADS_MAX / 2];
 } pool = {
@@ -52,8 +53,9 @@ static void unlock_pool(void) {
   pthread_mutex_unlock(&pool.lock);
 }
 
-static void add_load(int change) {
-  atomic_fetch_add_explicit(&pool.load, (unsigned)change, memory_order_relaxed);
+static void add_load(uint8_t state, int change) {
+  atomic_fetch_add_explicit(state & JOB_BRIEF ? &pool.brief_load : &pool.load, (unsigned)change,
+                            memory_order_release);
 }
 
 /* The queue whose first job may start now, or NULL. */
@@ -63,7 +65,7 @@ static gyre_link *startable_queue(void) {
          (job_of(pool.queue.next)->source.state & JOB_SLOW)) {
     job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED;
     gyre_list_append(&pool.slow_queue, gyre_list_pop(&pool.queue));
-    add_load(-1);
+    add_load(JOB_SLOW, -1);
   }
   if (has_room && !gyre_list_empty(&pool.queue))
     return &pool.queue;
@@ -106,17 +108,19 @@ static void run_first_job(gyre_link *queue) {
   bool slow = queue == &pool.slow_queue;
   unsigned *running = slow ? &pool.running_slow : &pool.running;
   gyre_job *job = job_of(gyre_list_pop(queue));
-  bool observed = job->source.state & JOB_OBSERVED;
+  uint8_t state = job->source.state;
   job->source.state = 0;
   ++*running;
   call_worker_and_unlock();
-  if (UNLIKELY(observed))
+  if (UNLIKELY(state & JOB_OBSERVED))
     observe_job_run(job);
   else
     job->run(job);
+  /* In this order, so that whoever finds the room also finds the job finished. */
+  struct mailbox *mailbox = mailbox_put_job(job);
   if (!slow)
-    add_load(-1);
-  mailbox_post_job(job);
+    add_load(state, -1);
+  mailbox_ring_and_leave(mailbox);
   lock_pool();
   --*running;
 }
@@ -149,7 +153,7 @@ static void reset_in_child(void) {
     job_of(link)->source.state = 0;
   gyre_list_init(&pool.sleepers);
   pool.running = pool.running_slow = pool.thread_count = 0;
-  pool.load = 0;
+  pool.load = pool.brief_load = 0;
   pool.calling = pool.closing = false;
   unlock_pool();
 }
@@ -165,13 +169,16 @@ int pool_submit(gyre_job *job, unsigned flags) {
     unlock_pool();
     return error;
   }
-  job->source.state = JOB_QUEUED | JOB_LOADS | (flags & GYRE_JOB_SLOW ? JOB_SLOW : 0);
+  job->source.state = JOB_QUEUED | JOB_LOADS |
+                      (flags & GYRE_JOB_SLOW    ? JOB_SLOW
+                       : flags & GYRE_JOB_BRIEF ? JOB_BRIEF
+                                                : 0);
   if (is_observed(job->loop)) {
     job->source.state |= JOB_OBSERVED;
     observe_job_queued(job);
   }
   gyre_list_append(&pool.queue, &job->source.link);
-  add_load(1);
+  add_load(job->source.state, 1);
   call_worker_and_unlock();
   return 0;
 }
@@ -182,7 +189,7 @@ bool pool_withdraw(gyre_job *job) {
   if (state & JOB_QUEUED)
     gyre_list_remove(&job->source.link);
   if (state & JOB_LOADS)
-    add_load(-1);
+    add_load(state, -1);
   job->source.state = 0;
   unlock_pool();
   return (state & JOB_QUEUED) != 0;
@@ -204,7 +211,7 @@ bool pool_is_serial(void) {
 }
 
 bool gyre_pool_has_room(void) {
-  return atomic_load_explicit(&pool.load, memory_order_relaxed) < pool.size;
+  return pool.load + (pool.brief_load > 0) < pool.size;
 }
 
 void gyre_pool_shutdown(void) {

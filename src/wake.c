@@ -38,7 +38,7 @@ void mailbox_close(gyre_loop *loop) {
 }
 
 /* Ends a visit that began by counting the caller among the senders. */
-static void ring_and_leave(struct mailbox *mailbox) {
+void mailbox_ring_and_leave(struct mailbox *mailbox) {
   if (!atomic_exchange(&mailbox->has_mail, true) && atomic_load(&mailbox->asleep)) {
     int saved = errno;
     eventfd_write(mailbox->fd, 1);
@@ -47,14 +47,14 @@ static void ring_and_leave(struct mailbox *mailbox) {
   atomic_fetch_sub_explicit(&mailbox->senders, 1, memory_order_release);
 }
 
-void mailbox_post_job(gyre_job *job) {
+struct mailbox *mailbox_put_job(gyre_job *job) {
   struct mailbox *mailbox = &job->loop->mailbox;
   atomic_fetch_add_explicit(&mailbox->senders, 1, memory_order_relaxed);
   gyre_link *top = atomic_load_explicit(&mailbox->finished_jobs, memory_order_relaxed);
   do
     job->source.link.next = top;
   while (!atomic_compare_exchange_weak(&mailbox->finished_jobs, &top, &job->source.link));
-  ring_and_leave(mailbox);
+  return mailbox;
 }
 
 /* In a gyre_async, `source.value` means "sent". */
@@ -77,7 +77,7 @@ void gyre_async_send(gyre_async *async) {
   struct mailbox *mailbox = &async->loop->mailbox;
   atomic_fetch_add_explicit(&mailbox->senders, 1, memory_order_relaxed);
   __atomic_exchange_n(&async->source.value, 1, __ATOMIC_SEQ_CST);
-  ring_and_leave(mailbox);
+  mailbox_ring_and_leave(mailbox);
 }
 
 void gyre_async_stop(gyre_loop *loop, gyre_async *async) {
@@ -100,7 +100,7 @@ void mailbox_forget_sends(gyre_loop *loop) {
 /* In async_round.state. */
 enum { ROUND_WAITS, ROUND_FOLLOWS_JOBS, ROUND_HAS_BEGUN };
 
-static void collect_jobs(gyre_loop *loop) {
+bool mailbox_collect_jobs(gyre_loop *loop) {
   gyre_link finished;
   gyre_list_init(&finished);
   for (gyre_link *link = atomic_exchange(&loop->mailbox.finished_jobs, NULL), *next; link;
@@ -108,15 +108,15 @@ static void collect_jobs(gyre_loop *loop) {
     next = link->next;
     gyre_list_prepend(&finished, link);
   }
+  bool found = !gyre_list_empty(&finished);
   for (gyre_link *link; (link = gyre_list_pop(&finished));) {
     gyre_op *op = GYRE_CONTAINER_OF(link, gyre_op, source.link);
     if (op->source.kind == SOURCE_OP)
       file_finish(loop, op, op->result);
     else
       gyre_list_append(&loop->ready, link);
-    if (loop->async_round.state == ROUND_WAITS)
-      loop->async_round.state = ROUND_FOLLOWS_JOBS;
   }
+  return found;
 }
 
 static bool was_sent(const gyre_link *link) {
@@ -128,7 +128,8 @@ static bool was_sent(const gyre_link *link) {
  * been served or stopped since. */
 void mailbox_collect(gyre_loop *loop) {
   atomic_store(&loop->mailbox.has_mail, false);
-  collect_jobs(loop);
+  if (mailbox_collect_jobs(loop) && loop->async_round.state == ROUND_WAITS)
+    loop->async_round.state = ROUND_FOLLOWS_JOBS;
   if (gyre_list_empty(&loop->async_round.link))
     gyre_list_append(&loop->ready, &loop->async_round.link);
 }

@@ -5,6 +5,8 @@ endif
 
 support_include = include_directories('support')
 support = static_library('support', 'support/runner.c', 'support/system.c', dependencies: cmocka)
+files_support = static_library('files-support', 'support/files.c', dependencies: cmocka)
+file_hazards = static_library('file-hazards', 'support/file_hazards.c', dependencies: cmocka)
 
 native_fixture = declare_dependency(
   link_whole: static_library('native-fixture', 'support/native.c',

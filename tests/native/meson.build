@@ -49,3 +49,11 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
   link_depends: epoll_port,
   dependencies: native_tools,
 )]]
+
+foreach name : ['files', 'hazards_files']
+  program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
+    link_whole: name == 'hazards_files' ? file_hazards : [],
+    kwargs: native_install,
+  )
+  native_tests += [['native-' + name, program]]
+endforeach

@@ -7,6 +7,12 @@
  */
 #include "fs.h"
 
+#include <stdatomic.h>
+
+/* The first request goes to the pool whatever it is. After it, libuv's programs may give up the
+ * right to make threads. */
+static atomic_bool pool_has_started;
+
 /* The pooled requests that use an fd. Numbers this far apart share a count, which is only wary. */
 enum { FD_USES = 1024 };
 struct fd_use {
@@ -132,18 +138,47 @@ static bool reserve_fd_uses(struct loop *loop) {
 static int send_to_pool(struct loop *loop, struct fs *fs, unsigned flags) {
   fs->bars_cache = changes_files(fs) || (fs->fd >= 0 && !reserve_fd_uses(loop));
   int error = request_submit(fs->loop, &fs->request, flags, run_on_worker, finish_pooled);
-  if (!error)
-    count_pooled(fs, 1);
-  return error;
+  if (error)
+    return error;
+  count_pooled(fs, 1);
+  atomic_store_explicit(&pool_has_started, true, memory_order_relaxed);
+  return 0;
+}
+
+static bool is_plain_file(gyre_loop *core, int dir_fd, const char *path, int flags) {
+  struct statx about;
+  return gyre_try_statx(core, dir_fd, path, flags, STATX_TYPE, &about) == 0 &&
+         (S_ISREG(about.stx_mode) || S_ISDIR(about.stx_mode));
+}
+
+/* Requests that were sent to the pool for lack of room must not be what keeps it full, or a busy
+ * loop would never leave it. Those that might have met a pipe are worth a look for that. */
+static bool is_brief(gyre_loop *core, const struct fs *fs, bool had_room) {
+  switch (fs->type) {
+  case UV_FS_OPEN:
+    return !had_room && !changes_files(fs) && is_plain_file(core, AT_FDCWD, fs->path, 0);
+  case UV_FS_READ:
+    return fs->offset >= 0 || (!had_room && is_plain_file(core, fs->fd, "", AT_EMPTY_PATH));
+  case UV_FS_CLOSE:
+  case UV_FS_STAT:
+  case UV_FS_LSTAT:
+  case UV_FS_FSTAT:
+  case UV_FS_ACCESS:
+    return true;
+  default:
+    return false;
+  }
 }
 
 int fs_submit(struct fs *fs) {
   struct loop *loop = loop_of(fs->loop);
-  pool_prepare();
-  bool may_try = gyre_pool_has_room() && !would_overtake(loop, fs);
+  bool has_room =
+      atomic_load_explicit(&pool_has_started, memory_order_relaxed) && gyre_pool_has_room();
+  bool may_try = has_room && !would_overtake(loop, fs);
   ssize_t result = may_try ? try_cache(loop->core, fs) : -EAGAIN;
   if (result == -EAGAIN)
-    return send_to_pool(loop, fs, GYRE_JOB_FILE);
+    return send_to_pool(loop, fs,
+                        GYRE_JOB_FILE | (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0));
   fs->result = result;
   request_begin(fs->loop);
   gyre_job_post(loop->core, &fs->request.job, GYRE_JOB_FILE, finish);

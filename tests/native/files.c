@@ -1,0 +1,312 @@
+/* File operations, their cancellation, and the calls that ask the kernel's caches. */
+#include "files.h"
+#include "tools.h"
+
+#include <linux/magic.h>
+#include <sys/statfs.h>
+#include <termios.h>
+
+enum { WORKERS = 4 };
+
+static struct call call;
+static struct gate gates[WORKERS];
+static _Alignas(BLOCK_BYTES) char blocks[200][BLOCK_BYTES];
+static struct statx about;
+
+#define START(on, name, ...) assert_ok(gyre_##name(loop, &(on)->op, __VA_ARGS__, record))
+#define DO(name, ...) settle(gyre_##name(loop, &call.op, __VA_ARGS__, record))
+
+static ssize_t settle(int error) {
+  assert_int_equal(call.callbacks, 0);
+  return error ? error : result_of(&call);
+}
+
+static void block_workers(int count, unsigned flags) {
+  for (int i = 0; i < count; i++) {
+    gates[i] = (struct gate){0};
+    submit_gate(&gates[i], flags);
+    await_flag(&gates[i].entered);
+  }
+}
+
+static void release_workers(void) {
+  for (int i = 0; i < WORKERS; i++)
+    gates[i].open = true;
+  run();
+}
+
+/* Skips the test on a file system whose caches cannot be asked. */
+static void require_local_disk(void) {
+  struct statfs system;
+  assert_ok(statfs(".", &system));
+  if (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
+      system.f_type == BTRFS_SUPER_MAGIC)
+    return;
+  fixture_end();
+  skip();
+}
+
+static ssize_t try_read(int fd, size_t length, int64_t offset) {
+  return gyre_try_read(loop, fd, &(struct iovec){blocks, length}, 1, offset);
+}
+
+static void make_a_file_and_read_it(void) {
+  assert_ok(mkdir("dir", 0700));
+  int dir = (int)DO(openat, AT_FDCWD, "dir", O_DIRECTORY, 0);
+  int fd = (int)DO(openat, dir, "file", O_RDWR | O_CREAT, 0600);
+  assert_int_equal(fcntl(fd, F_GETFD), FD_CLOEXEC);
+  assert_int_equal(DO(write, fd, "abcd", 4, -1), 4);
+  assert_int_equal(DO(write, fd, "X", 1, 1), 1);
+  assert_int_equal(DO(write, fd, "ef", 2, -1), 2);
+  assert_ok(DO(fsync, fd, true));
+  assert_ok(DO(fsync, fd, false));
+  assert_ok(DO(statx, fd, "", AT_EMPTY_PATH, STATX_SIZE, &about));
+  assert_int_equal(about.stx_size, 6);
+  assert_ok(DO(close, fd));
+  assert_ok(DO(statx, dir, "file", 0, STATX_MODE, &about));
+  assert_int_equal(about.stx_mode, S_IFREG | 0600);
+
+  char text[9] = "";
+  fd = (int)DO(openat, dir, "file", O_RDONLY, 0);
+  assert_int_equal(DO(read, fd, text, 2, -1), 2);
+  assert_int_equal(DO(read, fd, text + 2, 2, 1), 2);
+  assert_int_equal(DO(read, fd, text + 4, 5, -1), 4);
+  assert_string_equal(text, "aXXccdef");
+  assert_ok(DO(read, fd, text, 1, -1));
+  assert_ok(DO(read, fd, text, 0, 0));
+  assert_ok(DO(close, fd));
+  assert_ok(DO(close, dir));
+}
+
+TEST(a_file_is_made_and_read) {
+  make_a_file_and_read_it();
+}
+
+TEST(the_caches_can_be_left_alone) {
+  use_loop_with((gyre_options){.settings = "cached_files=0"});
+  make_a_file_and_read_it();
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "dir/file", O_RDONLY), -EAGAIN);
+  assert_int_equal(gyre_try_statx(loop, AT_FDCWD, "dir", 0, STATX_TYPE, &about), -EAGAIN);
+}
+
+TEST(errors_are_those_of_the_syscalls) {
+  const int fds[2] = {open_file(".", O_RDONLY), open_file("file", O_WRONLY | O_CREAT)};
+  assert_int_equal(DO(openat, AT_FDCWD, "missing", O_RDONLY, 0), -ENOENT);
+  assert_int_equal(DO(openat, fds[1], "x", O_RDONLY, 0), -ENOTDIR);
+  assert_int_equal(DO(statx, AT_FDCWD, "file/x", 0, STATX_TYPE, &about), -ENOTDIR);
+  assert_int_equal(DO(statx, AT_FDCWD, "", 0, STATX_TYPE, &about), -ENOENT);
+  assert_int_equal(DO(read, fds[0], blocks, 1, 0), -EISDIR);
+  assert_int_equal(DO(read, fds[1], blocks, 1, -1), -EBADF);
+  assert_int_equal(DO(write, fds[0], blocks, 1, 0), -EBADF);
+  assert_int_equal(DO(read, fds[1], blocks, 1, -2), -EINVAL);
+  assert_int_equal(DO(openat, AT_FDCWD, NULL, O_RDONLY, 0), -EINVAL);
+  discard_both(fds);
+  assert_int_equal(DO(fsync, fds[0], false), -EBADF);
+  assert_int_equal(DO(close, fds[0]), -EBADF);
+  assert_int_equal(DO(close, -1), -EBADF);
+}
+
+TEST(cold_partly_cached_and_large_reads_are_whole) {
+  for (int cached = 0; cached < 4; cached++) {
+    write_blocks("file", 200);
+    int fd = open_file("file", O_RDONLY);
+    evict(fd, cached * 16 * BLOCK_BYTES);
+    assert_int_equal(DO(read, fd, blocks, 100 * BLOCK_BYTES, cached % 2 - 1), 100 * BLOCK_BYTES);
+    assert_int_equal(block_index(blocks[99]), 99);
+    assert_int_equal(lseek(fd, 0, SEEK_CUR), cached % 2 ? 0 : 100 * BLOCK_BYTES);
+    assert_int_equal(DO(read, fd, blocks, sizeof blocks, BLOCK_BYTES), 199 * BLOCK_BYTES);
+    assert_int_equal(block_index(blocks[198]), 199);
+    discard(fd);
+  }
+}
+
+TEST(direct_transfers_run_side_by_side) {
+  static struct call calls[32];
+  int fd = open_direct("file", O_RDWR | O_CREAT);
+  for (int i = 0; i < 32; i++)
+    START(&calls[i], write, fd, memset(blocks[i], i + 1, BLOCK_BYTES), BLOCK_BYTES,
+          i * BLOCK_BYTES);
+  for (int i = 0; i < 32; i++)
+    assert_int_equal(result_of(&calls[i]), BLOCK_BYTES);
+  for (int i = 0; i < 32; i++)
+    START(&calls[i], read, fd, blocks[i], BLOCK_BYTES, (31 - i) * BLOCK_BYTES);
+  for (int i = 0; i < 32; i++) {
+    assert_int_equal(result_of(&calls[i]), BLOCK_BYTES);
+    assert_int_equal(block_index(blocks[i]), 31 - i);
+  }
+  discard(fd);
+}
+
+TEST(cached_files_need_no_worker_even_while_one_is_stuck) {
+  require_local_disk();
+  write_blocks("file", 2);
+  assert_ok(mkfifo("fifo", 0600));
+  struct call stuck = {0};
+  START(&stuck, openat, AT_FDCWD, "fifo", O_RDONLY, 0);
+  int fd = (int)DO(openat, AT_FDCWD, "file", O_RDONLY, 0);
+  assert_ok(DO(statx, AT_FDCWD, "file", 0, STATX_SIZE, &about));
+  assert_int_equal(DO(read, fd, blocks, sizeof blocks / 2, -1), 2 * BLOCK_BYTES);
+  assert_ok(DO(close, fd));
+  const gyre_counters after = counters();
+  const int ends[2] = {open_file("fifo", O_WRONLY), (int)result_of(&stuck)};
+  close_both(ends);
+  assert_int_equal(after.file_ops, 5);
+  assert_int_equal(after.file_ops_pooled, 1);
+}
+
+TEST(a_cancelled_operation_has_done_nothing) {
+  block_workers(WORKERS, 0);
+  for (int started = 0; started <= 1; started++) {
+    START(&call, openat, AT_FDCWD, "file", O_WRONLY | O_CREAT, 0600);
+    turns(started * 3);
+    assert_ok(gyre_cancel(loop, &call.op));
+    assert_int_equal(result_of(&call), -ECANCELED);
+  }
+  release_workers();
+  assert_int_equal(access("file", F_OK), -1);
+}
+
+TEST(a_close_cannot_be_cancelled) {
+  int fd = open_file("file", O_WRONLY | O_CREAT);
+  block_workers(WORKERS, 0);
+  START(&call, close, fd);
+  assert_ok(gyre_cancel(loop, &call.op));
+  release_workers();
+  assert_ok(result_of(&call));
+  assert_int_equal(fcntl(fd, F_GETFD), -1);
+}
+
+static void assert_waiting_read_can_be_ended(const int fds[2]) {
+  START(&call, read, fds[0], blocks, 8, -1);
+  assert_sleeps();
+  assert_ok(gyre_cancel(loop, &call.op));
+  assert_int_equal(result_of(&call), -ECANCELED);
+  START(&call, read, fds[0], blocks, 8, -1);
+  turns(3);
+  assert_ok(gyre_release_fd(loop, fds[0]));
+  assert_int_equal(result_of(&call), -ECANCELED);
+  assert_int_equal(DO(write, fds[1], "abc", 3, -1), 3);
+  assert_int_equal(DO(read, fds[0], blocks, 8, -1), 3);
+  assert_ok(DO(close, fds[0]));
+  assert_ok(DO(close, fds[1]));
+}
+
+TEST(a_read_that_waits_on_a_pipe_terminal_or_socket_can_be_ended) {
+  int fds[2];
+  assert_ok(pipe(fds));
+  assert_waiting_read_can_be_ended(fds);
+  make_terminal(fds);
+  assert_waiting_read_can_be_ended(fds);
+  assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+  assert_waiting_read_can_be_ended(fds);
+}
+
+TEST(a_read_that_would_time_out_does) {
+  int fds[2];
+  make_terminal(fds);
+  struct termios mode;
+  assert_ok(tcgetattr(fds[0], &mode));
+  mode.c_cc[VMIN] = mode.c_cc[VTIME] = 0;
+  assert_ok(tcsetattr(fds[0], TCSANOW, &mode));
+  assert_ok(DO(read, fds[0], blocks, 1, -1));
+  discard_both(fds);
+  assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+  const struct timeval limit = {.tv_usec = 1000};
+  assert_ok(setsockopt(fds[0], SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit));
+  assert_int_equal(DO(read, fds[0], blocks, 1, -1), -EAGAIN);
+  discard_both(fds);
+}
+
+TEST(close_waits_for_the_worker_that_uses_the_fd) {
+  int fds[2];
+  assert_ok(pipe(fds));
+  struct call writing = {0};
+  START(&writing, write, fds[1], blocks, 100 * BLOCK_BYTES, -1);
+  while (!is_readable(fds[0]))
+    run_for_ms(1);
+  assert_int_equal(gyre_release_fd(loop, fds[1]), -EBUSY);
+  START(&call, close, fds[1]);
+  assert_int_equal(gyre_fsync(loop, &(gyre_op){0}, fds[1], false, record), -EBADF);
+  turns(3);
+  assert_int_equal(call.callbacks, 0);
+  for (ssize_t left = 100 * BLOCK_BYTES; left > 0;)
+    left -= read(fds[0], blocks[100], BLOCK_BYTES);
+  assert_ok(result_of(&call));
+  assert_int_equal(result_of(&writing), 100 * BLOCK_BYTES);
+  assert_ok(read(fds[0], blocks, 1));
+  close(fds[0]);
+}
+
+TEST(the_caches_answer_for_plain_files) {
+  require_local_disk();
+  write_blocks("file", 2);
+  assert_ok(symlink("file", "link"));
+  assert_ok(gyre_try_statx(loop, AT_FDCWD, "link", AT_SYMLINK_NOFOLLOW, STATX_TYPE, &about));
+  assert_true(S_ISLNK(about.stx_mode));
+  assert_ok(gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_SIZE, &about));
+  assert_int_equal(about.stx_size, 2 * BLOCK_BYTES);
+  assert_int_equal(access("missing", F_OK), -1);
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "missing", O_RDONLY), -ENOENT);
+  int fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY), twin = open_file("file", O_RDONLY);
+  assert_int_equal(fcntl(fd, F_GETFL), fcntl(twin, F_GETFL));
+  assert_int_equal(try_read(fd, 3 * BLOCK_BYTES, BLOCK_BYTES), BLOCK_BYTES);
+  assert_int_equal(block_index(blocks), 1);
+  assert_int_equal(try_read(fd, 3 * BLOCK_BYTES, -1), 2 * BLOCK_BYTES);
+  assert_ok(try_read(fd, 1, -1));
+  assert_ok(gyre_try_close(loop, fd));
+  assert_ok(gyre_try_close(loop, twin));
+}
+
+TEST(the_caches_decline_whatever_might_wait_or_leave_a_trace) {
+  require_local_disk();
+  write_blocks("file", 200);
+  assert_ok(mkfifo("fifo", 0600));
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "fifo", O_RDONLY), -EAGAIN);
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_WRONLY), -EAGAIN);
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_TRUNC), -EAGAIN);
+  assert_int_equal(gyre_try_statx(loop, AT_FDCWD, "/proc", 0, STATX_TYPE, &about), -EAGAIN);
+  const int fds[2] = {open_file("file", O_RDWR), open_direct("file", O_RDONLY)};
+  assert_int_equal(try_read(fds[0], sizeof blocks, -1), -EAGAIN);
+  assert_int_equal(try_read(fds[1], BLOCK_BYTES, -1), -EAGAIN);
+  assert_int_equal(gyre_try_close(loop, fds[0]), -EAGAIN);
+  assert_ok(unlink("file"));
+  assert_int_equal(gyre_try_close(loop, fds[1]), -EAGAIN);
+  close_both(fds);
+}
+
+TEST(a_read_past_the_cached_part_is_whole_or_undone) {
+  write_blocks("file", 200);
+  int fd = open_file("file", O_RDONLY);
+  evict(fd, 16 * BLOCK_BYTES);
+  ssize_t result = try_read(fd, 120 * BLOCK_BYTES, -1);
+  assert_true(result == -EAGAIN || result == 120 * BLOCK_BYTES);
+  assert_int_equal(lseek(fd, 0, SEEK_CUR), result < 0 ? 0 : result);
+  close(fd);
+}
+
+TEST(a_turn_copies_only_so_much) {
+  require_local_disk();
+  write_blocks("file", 128);
+  int fd = open_file("file", O_RDONLY);
+  for (int turn = 0; turn < 2; turn++) {
+    for (int i = 0; i < 8; i++)
+      assert_int_equal(try_read(fd, 128 * BLOCK_BYTES, 0), 128 * BLOCK_BYTES);
+    assert_int_equal(try_read(fd, 1, 0), -EAGAIN);
+    turns(1);
+  }
+  close(fd);
+}
+
+TEST(brief_jobs_leave_room_unless_one_worker_takes_them_in_turn) {
+  block_workers(WORKERS, GYRE_JOB_BRIEF);
+  bool had_room = gyre_pool_has_room();
+  release_workers();
+  assert_true(had_room);
+  block_workers(WORKERS - 1, 0);
+  assert_true(gyre_pool_has_room());
+  gates[WORKERS - 1] = (struct gate){0};
+  submit_gate(&gates[WORKERS - 1], GYRE_JOB_BRIEF);
+  had_room = gyre_pool_has_room();
+  release_workers();
+  assert_false(had_room);
+}
