@@ -11,7 +11,8 @@ const { values: options, positionals: [workload] } = parseArgs({
   options: {
     dir: { type: 'string', default: '/var/tmp' },
     seconds: { type: 'string', default: '1' },
-    'warm-up': { type: 'string', default: '0.3' },
+    'warm-up': { type: 'string', default: '0.03' },
+    'warm-up-count': { type: 'string', default: '0' },
     size: { type: 'string', default: '64' },
     port: { type: 'string', default: '0' },
     connections: { type: 'string' },
@@ -37,7 +38,7 @@ function checkLibrary() {
 // Returns how long each read took, in milliseconds.
 async function readFor(seconds) {
   const times = [];
-  for (let now = performance.now(), end = now + seconds * 1e3; now < end;) {
+  for (let now = performance.now(), end = now + seconds * 1e3; now <= end;) {
     const began = now;
     if (!content.equals(await fs.promises.readFile(file)))
       throw new Error('the file has the wrong bytes');
@@ -48,7 +49,8 @@ async function readFor(seconds) {
 }
 
 async function readFiles() {
-  await readFor(Number(options['warm-up']));
+  for (let count = 0; count === 0 || count < Number(options['warm-up-count']);)
+    count += (await readFor(Number(options['warm-up']))).length;
   const cpuBefore = process.cpuUsage();
   os.getPriority(); // marks the window for `measure`
   const times = await readFor(Number(options.seconds));

@@ -191,6 +191,8 @@ void run_load(unsigned port, bool spin) {
   poller = (int)need_call(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
   connections = allocate(options.connections * sizeof *connections);
   open_connections();
-  exchange(0, options.connections, options.warm_up_ns);
+  do
+    exchange(0, options.connections, options.warm_up_ns);
+  while (replies < options.warm_up_count);
   measure_window();
 }

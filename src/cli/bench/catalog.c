@@ -7,9 +7,9 @@ enum { SERVERS = ON_UV | ON_NATIVE | ON_EVENTS | ON_BARE, FILES = ON_UV | ON_BAR
 // clang-format off
 const struct workload catalog[] = {
     {"node-read", "Node.js readFile of a cached 4 KiB file",
-     "read --size 4096 --threads --warm-up 0.3", ON_UV, NODE | LONG, "throughput", 6},
+     "read --size 4096 --threads --warm-up-count 5000", ON_UV, NODE | LONG, "throughput", 6},
     {"node-http", "Node.js serving that file, 64 connections",
-     "http --size 4096 --threads --warm-up 0.8", ON_UV, NODE | LONG, "cpu", 1.7},
+     "http --size 4096 --threads --warm-up-count 8000", ON_UV, NODE | LONG, "cpu", 1.7},
     {"read-1", "Cached 4 KiB read, depth 1",
      "read --threads", FILES, QUICK, "throughput", 20},
     {"read-32", "Cached 4 KiB read, depth 32",

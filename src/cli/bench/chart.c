@@ -78,7 +78,7 @@ static void write_frame(const struct chart *chart, const json_t *results) {
           "set xtics (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200) nomirror format '%%gx'\n"
           "set ytics 1 scale 0 format ''; set grid xtics ytics linecolor '#cccccc'\n"
           "set xlabel 'times better than libuv: median and 95%% interval'\n"
-          "set key above; set bars 0.5\n"
+          "set key at graph 0.5, graph 1 center bottom horizontal; set bars 0.5\n"
           "set arrow from 1, graph 0 to 1, graph 1 nohead\n"
           "plot $points0 with xerrorbars title 'epoll' linecolor '#d55e00' pointtype 5 pointsize "
           "0.6, $points1 with xerrorbars title 'io_uring' linecolor '#0072b2' pointtype 7 "

@@ -146,7 +146,7 @@ void child_finish(struct child *child) {
   replace_running(child->pid, 0);
   need(wait4(child->pid, &child->status, 0, &child->usage), "cannot wait");
   reap_group(child->pid);
-  child->output = read_tail(child->output_fd, SIZE_MAX);
+  child->output = read_tail(child->output_fd, INT32_MAX);
   child->errors = last_line(read_tail(child->errors_fd, ERRORS_TAIL));
   const char *colon = child->errors[0] ? ": " : "";
   if (WIFSIGNALED(child->status))

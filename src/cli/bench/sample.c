@@ -139,7 +139,9 @@ static json_t *take_sample(const struct bench *bench, const struct workload *wor
   struct command command = make_command(bench, workload, subject, seconds);
   if (count_syscalls) {
     add_word(&command, "--count-syscalls");
-    add_word(&command, "--timers=50000"); /* a cycle of all of them takes seconds */
+    /* These would take seconds, and change no count. */
+    add_word(&command, "--timers=50000");
+    add_word(&command, "--warm-up-count=0");
   }
   /* Only Node.js needs the report, which would add to the cost of making a loop. */
   char *report = workload->flags & NODE ? format_text("%s/report", bench->dir) : NULL;
