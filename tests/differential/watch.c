@@ -37,11 +37,11 @@ static void compare(const struct epoll_event *event) {
 
 static void require_nothing_missed(void) {
   for (struct end *end = world.ends; end < world.ends + ENDS; end++) {
-    uint32_t missed = end->expected & (end->wanted.events | EPOLLERR | EPOLLHUP);
+    uint32_t missed = end->expected & ~end->withdrawn;
     if (missed)
       trace("fd %d reports nothing; the kernel, %#x", end->fd, missed);
     require(!missed, "an event is missing");
-    end->expected = 0;
+    end->expected = end->withdrawn = 0;
     end->changed = false;
   }
 }

@@ -111,6 +111,7 @@ static void control(struct end *end, int operation) {
     return;
   end->wanted = event;
   end->changed = true;
+  end->withdrawn |= ~(event.events | EPOLLERR | EPOLLHUP);
   if (operation == EPOLL_CTL_DEL)
     end->expected = 0;
 }

@@ -9,9 +9,10 @@ enum { ENDS = 8 }; /* ends 2n and 2n + 1 are made together */
 struct end {
   int fd; /* or -1 */
   struct epoll_event wanted;
-  uint32_t expected; /* in the kernel's batch, and not yet in Gyre's */
-  bool changed;      /* since that batch was taken */
-  bool spent;        /* a one-shot watch that the kernel's set lacks, to keep it silent */
+  uint32_t expected;  /* in the kernel's batch, and not yet in Gyre's */
+  uint32_t withdrawn; /* by a change since that batch, which may have come just before its event */
+  bool changed;       /* since that batch was taken */
+  bool spent;         /* a one-shot watch that the kernel's set lacks, to keep it silent */
 };
 
 extern struct world {
