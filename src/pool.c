@@ -12,7 +12,7 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 
-enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20 };
+enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20, CALLS_PER_ROTATION = 64 };
 /* In source.state, under the lock. */
 enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4, JOB_OBSERVED = 8, JOB_BRIEF = 16 };
 
@@ -31,6 +31,7 @@ static struct {
   atomic_uint load;       /* queued or running, slow ones only while in `queue` */
   atomic_uint brief_load; /* brief jobs count here instead */
   char name[16];
+  unsigned calls;
   pthread_t threads[THREADS_MAX + THREADS_MAX / 2];
 } pool = {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
@@ -89,9 +90,23 @@ static int start_thread(void) {
   return -error;
 }
 
+/* Now and then a new thread or the longest sleeper gets its turn, so that even one job at a time
+ * reaches every worker in the end. A libuv program may wait for that. */
+static void rotate_workers(void) {
+  if (pool.thread_count < pool.size) {
+    start_thread();
+  } else if (!gyre_list_empty(&pool.sleepers)) {
+    gyre_link *longest = pool.sleepers.prev;
+    gyre_list_remove(longest);
+    gyre_list_prepend(&pool.sleepers, longest);
+  }
+}
+
 /* Unlocks, and sees to it that a worker comes if a job can start. */
 static void call_worker_and_unlock(void) {
   gyre_link *sleeper = NULL;
+  if (!pool.calling && startable_queue() && ++pool.calls % CALLS_PER_ROTATION == 0)
+    rotate_workers();
   if (!pool.calling && startable_queue()) {
     sleeper = gyre_list_pop(&pool.sleepers);
     if (sleeper)

@@ -6,6 +6,7 @@ foreach name : [
   'smoke',
   'tty',
   'udp',
+  'workers',
 ]
   program = executable(name, name + '.c', dependencies: uv_fixture,
     kwargs: uv_install,
