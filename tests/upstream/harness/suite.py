@@ -56,8 +56,11 @@ class Suite:
         status, output = self.sandbox.run(subject, self.command(test))
         if self.was_skipped(status, output):
             return "skipped", output
+        if status == 0:
+            return "passed", output
         ending = "timed out" if status == TIMED_OUT else f"exit status {status}"
-        return ("passed" if status == 0 else "failed"), f"{output}\n{ending}"
+        print(f"{subject.name}: {test}: {ending}", flush=True)
+        return "failed", output
 
     def run_all(self, subject, tests):
         """Maps each test to its outcome and output. Failures are tried again, alone."""
