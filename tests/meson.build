@@ -4,7 +4,10 @@ if not cmocka.found()
 endif
 
 support_include = include_directories('support')
-support = static_library('support', 'support/runner.c', 'support/system.c', dependencies: cmocka)
+support = static_library('support', 'support/runner.c', 'support/system.c',
+  c_args: get_option('b_coverage') ? ['-DWITH_COVERAGE'] : [],
+  dependencies: cmocka,
+)
 files_support = static_library('files-support', 'support/files.c', dependencies: cmocka)
 file_hazards = static_library('file-hazards', 'support/file_hazards.c', dependencies: cmocka)
 

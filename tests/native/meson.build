@@ -34,6 +34,7 @@ foreach name : [
   'process',
   'sends',
   'sockets',
+  'stress',
   'timers',
   'watch',
   'watchers',

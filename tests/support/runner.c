@@ -68,6 +68,10 @@ void run_in_child(void (*body)(void)) {
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     alarm(TIME_LIMIT_S);
     body();
+#ifdef WITH_COVERAGE
+    extern void __gcov_dump(void); /* _exit would lose the child's counts */
+    __gcov_dump();
+#endif
     _exit(0);
   }
   int status = -1;
