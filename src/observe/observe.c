@@ -102,6 +102,7 @@ uint64_t observe_phase(gyre_loop *loop, gyre_phase phase) {
   struct observer *observer = loop->observer;
   uint64_t now_ns = gyre_clock_ns();
   observer->phase = phase;
+  observer->phase_start_ns = now_ns;
   observer->events_before = loop->counters.events;
   observer->timeout_reason = NULL;
   if (traces(observer))
@@ -123,6 +124,7 @@ void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
   uint64_t now_ns = gyre_clock_ns();
   uint64_t batch = phase == GYRE_PHASE_POLL ? counters->events - observer->events_before : 0;
   counters->phase_ns[phase] += now_ns - start_ns;
+  observer->phase_start_ns = 0;
   counters->batches += batch > 0;
   counters->batched_events += batch;
   raise_to(&counters->largest_batch, batch);
@@ -252,18 +254,24 @@ void observe_call(gyre_loop *loop, const gyre_source *source, struct call *call)
   if (traces(loop->observer))
     trace_call(loop->observer, source, &call->description, late_ns);
   call->start_ns = gyre_clock_ns();
+  loop->observer->call = *call;
+  loop->observer->caller = pthread_self();
 }
 
-void observe_call_end(gyre_loop *loop, const struct call *call) {
-  struct observer *observer = loop->observer;
+void count_call(struct observer *observer, const struct call *call, uint64_t end_ns) {
   const gyre_description *description = &call->description;
-  uint64_t now_ns = gyre_clock_ns();
-  if (raise_to(&loop->counters.slowest_callback_ns, now_ns - call->start_ns))
+  if (raise_to(&observer->loop->counters.slowest_callback_ns, end_ns - call->start_ns))
     snprintf(observer->slowest, sizeof observer->slowest, "%.64s in %s%s%s", description->name,
              phase_name(observer->phase), description->function ? ": " : "",
              symbol_name(observer, description->function));
-  if (traces(observer))
-    write_plain(&observer->track, 'E', "callback", description->name, now_ns);
+  observer->call.start_ns = 0;
+}
+
+void observe_call_end(gyre_loop *loop, const struct call *call) {
+  uint64_t now_ns = gyre_clock_ns();
+  count_call(loop->observer, call, now_ns);
+  if (traces(loop->observer))
+    write_plain(&loop->observer->track, 'E', "callback", call->description.name, now_ns);
 }
 
 /* ---- The pool ---- */

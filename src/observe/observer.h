@@ -4,6 +4,8 @@
 
 #include "observe.h"
 
+#include <pthread.h>
+
 enum { PHASE_COUNT = GYRE_PHASE_CLOSE + 1, SYMBOL_SIZE = 160, SYMBOLS_CACHED = 128 };
 
 struct symbol {
@@ -23,8 +25,13 @@ struct observer {
   gyre_link link; /* among the loops whose statistics are still to be printed */
   bool traces, prints;
   struct track track;
+  uint64_t start_ns;
+
+  /* What is under way, for a process that exits from there. A time is 0 if nothing is. */
   gyre_phase phase;
-  uint64_t start_ns, wait_start_ns;
+  uint64_t phase_start_ns, wait_start_ns;
+  struct call call;
+  pthread_t caller;
 
   /* The poll phase under way. */
   uint64_t events_before;
@@ -35,6 +42,9 @@ struct observer {
   char slowest[SYMBOL_SIZE + 128];
   struct symbol symbols[SYMBOLS_CACHED];
 };
+
+/* observe.c */
+void count_call(struct observer *observer, const struct call *call, uint64_t end_ns);
 
 /* describe.c */
 const char *phase_name(gyre_phase phase);

@@ -2,7 +2,6 @@
 #include "observer.h"
 
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -26,11 +25,13 @@ static double ratio(double part, uint64_t whole) {
   return whole ? part / (double)whole : 0;
 }
 
+static uint64_t time_since(uint64_t start_ns) {
+  return start_ns ? gyre_clock_ns() - start_ns : 0;
+}
+
 static void print_phases(FILE *out, const struct observer *observer, gyre_counters *counters) {
-  /* At exit, another thread's loop is most likely in a wait that has yet to be counted. */
-  uint64_t wait_start_ns = observer->wait_start_ns;
-  uint64_t waiting_ns = wait_start_ns ? gyre_clock_ns() - wait_start_ns : 0;
-  counters->phase_ns[GYRE_PHASE_POLL] += waiting_ns;
+  uint64_t waiting_ns = time_since(observer->wait_start_ns);
+  counters->phase_ns[observer->phase] += time_since(observer->phase_start_ns);
   for (gyre_phase phase = 0; phase < (gyre_phase)PHASE_COUNT; phase++) {
     fprintf(out, "  %-17s%10.3f ms", phase_name(phase), ms(counters->phase_ns[phase]));
     if (phase == GYRE_PHASE_POLL)
@@ -109,8 +110,12 @@ __attribute__((destructor)) static void print_at_exit(void) {
   if (!asking_epoch)
     return;
   lock();
-  for (gyre_link *link; (link = gyre_list_pop(&observers));)
-    print(GYRE_CONTAINER_OF(link, struct observer, link));
+  for (gyre_link *link; (link = gyre_list_pop(&observers));) {
+    struct observer *observer = GYRE_CONTAINER_OF(link, struct observer, link);
+    if (observer->call.start_ns && pthread_equal(observer->caller, pthread_self()))
+      count_call(observer, &observer->call, gyre_clock_ns());
+    print(observer);
+  }
   if (!has_printed && asking_epoch == fork_epoch())
     dprintf(STDERR_FILENO, "gyre: no loop of %s[%d] has run\n", program_invocation_short_name,
             getpid());

@@ -66,11 +66,11 @@ static void do_everything(uv_loop_t *loop, const char *path) {
   uv_fs_stat(loop, &stat_request, path, on_stat);
   uv_queue_work(loop, &work_request, work, NULL);
   uv_run(loop, UV_RUN_DEFAULT);
-  uv_timer_start(&timer, on_timer, 20, 0);
+  uv_timer_start(&timer, on_timer, 300, 0);
 }
 
 static void exit_now(uv_timer_t *handle) {
-  (void)handle;
+  on_timer(handle);
   exit(3);
 }
 
