@@ -79,13 +79,23 @@ static bool has_mail(const gyre_loop *loop) {
   return atomic_load(&loop->mailbox.has_mail);
 }
 
-static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
-  int error = loop->backend->type->wait(loop->backend, timeout_ns, mask);
-  if (loop->side_ready && !error) {
-    loop->side_ready = false;
-    error = loop->side->type->wait(loop->side, 0, NULL);
-  }
+/* Listeners are in the side set, and its events go before the others of the same wait: one epoll
+ * set would report a connection to its listener before it reports it to a client in this loop. */
+static int ask_side(gyre_loop *loop, gyre_link *earlier) {
+  gyre_link others;
+  gyre_list_init(&others);
+  while (earlier->next != &loop->ready)
+    gyre_list_append(&others, gyre_list_pop(earlier));
+  loop->side_ready = false;
+  int error = loop->side->type->wait(loop->side, 0, NULL);
+  gyre_list_splice(&loop->ready, &others);
   return error;
+}
+
+static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
+  gyre_link *earlier = loop->ready.prev;
+  int error = loop->backend->type->wait(loop->backend, timeout_ns, mask);
+  return loop->side_ready && !error ? ask_side(loop, earlier) : error;
 }
 
 static int look(gyre_loop *loop) {

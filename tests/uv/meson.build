@@ -37,3 +37,7 @@ foreach name : ['fs', 'fs_order', 'fs_watch', 'hazards_files']
   )
   uv_tests += [['uv-' + name, program]]
 endforeach
+
+uv_tests += [['uv-builtin_accept_order',
+  executable('builtin_accept_order', 'builtin_accept_order.c', dependencies: uv_fixture),
+]]
