@@ -193,10 +193,7 @@ int uv_pipe_chmod(uv_pipe_t *handle, int flags) {
     return UV_EINVAL;
   char path[sizeof(struct sockaddr_un)] = "";
   size_t size = sizeof path;
-  struct stat about;
   int error = get_name(handle, false, path, &size);
-  if (error || (error = (int)or_error(stat(path, &about))))
-    return error;
-  mode_t added = (flags & UV_READABLE ? 0444 : 0) | (flags & UV_WRITABLE ? 0222 : 0);
-  return (about.st_mode & added) == added ? 0 : (int)or_error(chmod(path, about.st_mode | added));
+  mode_t mode = (flags & UV_READABLE ? 0444 : 0) | (flags & UV_WRITABLE ? 0222 : 0);
+  return error ? error : (int)or_error(chmod(path, mode));
 }

@@ -73,7 +73,8 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
   } else {
     if (events & (GYRE_IN | GYRE_ERR | GYRE_HUP))
       stream_read(stream, events);
-    if (stream_fd(stream) >= 0 && (events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)))
+    if (stream_fd(stream) >= 0 && !stream->connecting &&
+        (events & (GYRE_OUT | GYRE_ERR | GYRE_HUP)))
       serve_writes(stream);
   }
 }
