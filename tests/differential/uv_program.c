@@ -9,6 +9,8 @@ enum { TIME_LIMIT_S = 30, TURNS_PER_RUN = 5, POISON = 0xa5 };
 
 uv_loop_t loop;
 struct actor actors[ACTORS_MAX];
+struct actor *caller;
+bool in_callback;
 
 static const struct kind *const kinds[] = {
     &timer_kind, &idle_kind, &prepare_kind, &check_kind, &async_kind, &poll_kind,
@@ -182,8 +184,11 @@ void react(void *handle, const char *format, ...) {
   trace("callback at %" PRIu64 " for %td: %s", uv_now(&loop), actor ? actor - actors : -1, text);
   if (actor)
     describe(actor);
+  caller = actor;
+  in_callback = true;
   for (long calls = ONE_OF(0, 0, 0, 1, 1, 2, 4); calls > 0; calls--)
     make_call(actor);
+  in_callback = false;
 }
 
 static void count_turn(uv_check_t *check) {

@@ -31,6 +31,7 @@ struct actor {
   int peer;                /* the other end, on which the program makes plain syscalls, or -1 */
   int polled_fd;
   int requests; /* writes and shutdowns, until their callbacks return */
+  bool in_read_callback;
   bool listens, has_connected, connecting, may_get_errors;
 };
 
@@ -53,6 +54,8 @@ extern const struct kind tcp_kind, pipe_kind, poll_kind, udp_kind;
 /* uv_program.c */
 extern uv_loop_t loop;
 extern struct actor actors[ACTORS_MAX];
+extern struct actor *caller; /* whose callback runs, or NULL */
+extern bool in_callback;
 unsigned below(size_t bound);
 /* NULL if there is no room. The caller initialises the handle. */
 struct actor *claim_actor(const struct kind *kind);

@@ -26,11 +26,14 @@ static void open_stream(struct actor *actor, int fd) {
 }
 
 static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer) {
+  ((struct actor *)stream)->in_read_callback = true;
   react(stream, "read %zd into %zu, sum %x", count, buffer->len, checksum(buffer->base, count));
+  ((struct actor *)stream)->in_read_callback = false;
 }
 
+/* libuv reports the end ahead of unread bytes if a writer's hang-up is in the batch already. */
 static void start_reading(struct actor *actor) {
-  if (!actor->listens)
+  if (!actor->listens && !(in_callback && caller != actor && actor->requests > 0))
     CALL(uv_read_start(&actor->as.stream, give_buffer, on_read));
 }
 
@@ -96,9 +99,11 @@ static size_t local_length(socklen_t size) {
   return size - offsetof(struct sockaddr_un, sun_path);
 }
 
-/* libuv loses requests if a stream connects while it writes, or a pipe connects twice at once. */
+/* libuv loses requests if a stream connects while it writes or from its own read callback, and if a
+ * pipe connects twice at once. */
 static void connect_somewhere(struct actor *actor) {
-  if (actor->listens || actor->requests > 0 || (actor->connecting && !is_tcp(actor)))
+  if (actor->listens || actor->requests > 0 || actor->in_read_callback ||
+      (actor->connecting && !is_tcp(actor)))
     return;
   struct sockaddr_storage address;
   unsigned place = (unsigned)CALL(below(PLACES));
