@@ -3,7 +3,6 @@ foreach name : [
   'process',
   'public_fields',
   'signal',
-  'smoke',
   'tty',
   'udp',
   'workers',
@@ -41,3 +40,27 @@ endforeach
 uv_tests += [['uv-builtin_accept_order',
   executable('builtin_accept_order', 'builtin_accept_order.c', dependencies: uv_fixture),
 ]]
+
+# The loop and its basic handles.
+uv_ends = static_library('uv-ends', 'ends.c',
+  dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),
+)
+foreach name : [
+  'handle',
+  'hazards_events',
+  'hazards_holding',
+  'hazards_idle',
+  'loop',
+  'phases',
+  'pipe',
+  'poll',
+  'stream',
+  'tcp',
+  'timer',
+  'work',
+]
+  program = executable(name, name + '.c', link_with: uv_ends, dependencies: uv_fixture,
+    kwargs: uv_install,
+  )
+  uv_tests += [['uv-' + name, program]]
+endforeach

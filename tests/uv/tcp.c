@@ -1,0 +1,191 @@
+/* TCP handles: binding, listening, connecting and options. */
+#include "ends.h"
+
+static uv_tcp_t server, client;
+static struct end accepted;
+static struct sockaddr_in address;
+static uv_connect_t connect_request;
+static uv_write_t write_request;
+
+#define ADDRESS ((struct sockaddr *)&address)
+
+static void accept_and_read(uv_stream_t *listener, int status) {
+  assert_ok(status);
+  accepted = (struct end){.peer = -1};
+  assert_ok(uv_tcp_init(loop, &accepted.as.tcp));
+  assert_ok(uv_accept(listener, &accepted.as.stream));
+  assert_int_equal(uv_accept(listener, &accepted.as.stream), UV_EAGAIN);
+  start_counting(&accepted);
+  uv_close((uv_handle_t *)listener, NULL);
+}
+
+static void connect_client(uv_connect_cb callback) {
+  assert_ok(uv_tcp_init(loop, &client));
+  assert_ok(uv_tcp_connect(&connect_request, &client, ADDRESS, callback));
+}
+
+static int option_of(const uv_tcp_t *handle, int level, int name) {
+  int fd;
+  int value = -1;
+  socklen_t size = sizeof value;
+  assert_ok(uv_fileno((const uv_handle_t *)handle, &fd));
+  assert_ok(getsockopt(fd, level, name, &value, &size));
+  return value;
+}
+
+TEST(a_server_serves_closes_and_binds_again) {
+  address = unused_address();
+  for (int round = 0; round < 2; round++) {
+    uv_shutdown_t shutdown_request;
+    assert_ok(uv_tcp_init(loop, &server));
+    assert_ok(uv_tcp_bind(&server, ADDRESS, 0));
+    assert_ok(uv_listen((uv_stream_t *)&server, 8, accept_and_read));
+    connect_client(note_connect);
+    write_byte(&write_request, &client, note_write);
+    assert_int_equal(client.write_queue_size, 1);
+    assert_ok(uv_shutdown(&shutdown_request, (uv_stream_t *)&client, note_shutdown));
+    assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+    assert_notes("connect:0 write:0 shutdown:0");
+    assert_int_equal(accepted.bytes, 1);
+    assert_int_equal(accepted.status, UV_EOF);
+    close_end(&accepted);
+    close_and_wait(&client);
+  }
+}
+
+TEST(both_ends_know_their_names) {
+  struct sockaddr_in local;
+  struct sockaddr_in remote;
+  int size = sizeof local;
+  listen_on_loopback(&server, &address, accept_and_read);
+  assert_int_equal(uv_tcp_getpeername(&server, (struct sockaddr *)&remote, &size), UV_ENOTCONN);
+  connect_client(NULL);
+  assert_int_equal(uv_tcp_connect(&(uv_connect_t){0}, &client, ADDRESS, NULL), UV_EALREADY);
+  RUN_UNTIL(uv_is_closing((uv_handle_t *)&server) && loop->active_reqs.count == 0);
+  assert_ok(uv_tcp_getsockname(&client, (struct sockaddr *)&local, &size));
+  assert_ok(uv_tcp_getpeername(&accepted.as.tcp, (struct sockaddr *)&remote, &size));
+  assert_int_equal(size, sizeof local);
+  assert_memory_equal(&local, &remote, sizeof local);
+  assert_ok(uv_tcp_close_reset(&client, note_close));
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_int_equal(accepted.status, UV_ECONNRESET);
+  assert_notes("close");
+}
+
+TEST(an_address_in_use_is_reported_by_the_next_call) {
+  int size = sizeof address;
+  int listener = make_listener(&address);
+  assert_ok(uv_tcp_init(loop, &server));
+  assert_int_equal(uv_tcp_getsockname(&server, ADDRESS, &size), UV_EBADF);
+  assert_ok(uv_tcp_bind(&server, ADDRESS, 0));
+  assert_int_equal(uv_listen((uv_stream_t *)&server, 8, note_connection), UV_EADDRINUSE);
+  assert_int_equal(uv_tcp_getsockname(&server, ADDRESS, &size), UV_EADDRINUSE);
+  assert_ok(uv_tcp_connect(&connect_request, &server, ADDRESS, note_connect));
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("connect:-98");
+  close(listener);
+}
+
+TEST(bad_arguments_are_refused) {
+  const struct sockaddr strange = {.sa_family = AF_NETLINK};
+  address = unused_address();
+  assert_int_equal(uv_tcp_init_ex(loop, &server, 47), UV_EINVAL);
+  assert_int_equal(uv_tcp_init_ex(loop, &server, 1024), UV_EINVAL);
+  assert_ok(uv_tcp_init_ex(loop, &server, AF_INET));
+  assert_int_equal(uv_tcp_bind(&server, &strange, 0), UV_EINVAL);
+  assert_int_equal(uv_tcp_bind(&server, ADDRESS, UV_TCP_IPV6ONLY), UV_EINVAL);
+  assert_int_equal(uv_tcp_connect(&connect_request, &server, &strange, NULL), UV_EINVAL);
+  assert_ok(uv_tcp_bind(&server, ADDRESS, 0));
+  assert_int_equal(uv_tcp_bind(&server, ADDRESS, 0), UV_EINVAL);
+  open_reader(&accepted, OVER_TCP);
+  assert_int_equal(uv_tcp_open(&server, accepted.fd), UV_EEXIST);
+  assert_int_equal(uv_tcp_open(&server, accepted.peer), UV_EBUSY);
+  close(accepted.peer);
+}
+
+TEST(a_failed_connect_cancels_its_writes) {
+  address = unused_address();
+  connect_client(note_connect);
+  write_byte(&write_request, &client, note_write);
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("connect:-111 write:-125");
+}
+
+static void try_to_write(uv_connect_t *request, int status) {
+  char byte = 0;
+  note_connect(request, status);
+  note("try:%d", uv_try_write(request->handle, &(uv_buf_t){&byte, 1}, 1));
+}
+
+TEST(closing_cancels_a_connect) {
+  int listener = make_listener(&address);
+  connect_client(try_to_write);
+  write_byte(&write_request, &client, note_write);
+  uv_close((uv_handle_t *)&client, note_close);
+  turn();
+  assert_notes("connect:-125 try:-11 write:-125 close");
+  close(listener);
+}
+
+TEST(a_socket_that_has_no_connection_reads_as_ended) {
+  since_libuv(52);
+  uv_buf_t buffers[2] = {{(char *)&address, 1}, {(char *)&address, 0}};
+  open_end(&accepted, OVER_TCP, true);
+  assert_ok(uv_read_start(&accepted.as.stream, give_buffer, note_read));
+  assert_ok(uv_write(&write_request, &accepted.as.stream, buffers, 2, NULL));
+  assert_ok(connect(accepted.fd, &(struct sockaddr){AF_UNSPEC}, sizeof(struct sockaddr)));
+  option_of(&accepted.as.tcp, SOL_SOCKET, SO_ERROR);
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("read:-4095");
+  close(accepted.peer);
+}
+
+TEST(options_apply_before_and_after_there_is_a_socket) {
+  since_libuv(49);
+  int fds[2];
+  make_tcp_pair(fds);
+  assert_ok(uv_tcp_init(loop, &client));
+  assert_ok(uv_tcp_nodelay(&client, 1));
+  assert_ok(uv_tcp_keepalive(&client, 1, 5));
+  assert_ok(uv_tcp_simultaneous_accepts(&client, 1));
+  assert_ok(uv_tcp_open(&client, fds[0]));
+  assert_int_equal(option_of(&client, IPPROTO_TCP, TCP_NODELAY), 1);
+  assert_int_equal(option_of(&client, IPPROTO_TCP, TCP_KEEPIDLE), 60);
+  assert_ok(uv_tcp_keepalive(&client, 1, 7));
+  assert_int_equal(option_of(&client, IPPROTO_TCP, TCP_KEEPIDLE), 7);
+  assert_int_equal(option_of(&client, IPPROTO_TCP, TCP_KEEPCNT), 10);
+  assert_int_not_equal(uv_tcp_keepalive(&client, 1, 0), 0);
+  assert_ok(uv_tcp_keepalive(&client, 0, 0));
+  assert_ok(uv_tcp_nodelay(&client, 0));
+  assert_int_equal(option_of(&client, SOL_SOCKET, SO_KEEPALIVE), 0);
+  assert_int_equal(option_of(&client, IPPROTO_TCP, TCP_NODELAY), 0);
+  close(fds[1]);
+}
+
+TEST(two_listeners_can_share_a_port) {
+  since_libuv(49);
+  address = unused_address();
+  for (uv_tcp_t *tcp = &server; tcp; tcp = tcp == &server ? &client : NULL) {
+    assert_ok(uv_tcp_init(loop, tcp));
+    assert_ok(uv_tcp_bind(tcp, ADDRESS, UV_TCP_REUSEPORT));
+    assert_ok(uv_listen((uv_stream_t *)tcp, 8, note_connection));
+  }
+}
+
+TEST(ipv6_works_on_loopback) {
+  struct sockaddr_in6 six;
+  int size = sizeof six;
+  assert_ok(uv_ip6_addr("::1", 0, &six));
+  assert_ok(uv_tcp_init(loop, &server));
+  if (uv_tcp_bind(&server, (struct sockaddr *)&six, UV_TCP_IPV6ONLY) != 0) {
+    fixture_end();
+    skip(); /* the machine has no IPv6 */
+  }
+  assert_int_equal(option_of(&server, IPPROTO_IPV6, IPV6_V6ONLY), 1);
+  assert_ok(uv_listen((uv_stream_t *)&server, 8, accept_and_read));
+  assert_ok(uv_tcp_getsockname(&server, (struct sockaddr *)&six, &size));
+  assert_ok(uv_tcp_init(loop, &client));
+  assert_ok(uv_tcp_connect(&connect_request, &client, (struct sockaddr *)&six, note_connect));
+  RUN_UNTIL(uv_is_closing((uv_handle_t *)&server) && loop->active_reqs.count == 0);
+  assert_notes("connect:0");
+}
