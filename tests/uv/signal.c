@@ -2,6 +2,7 @@
 #include "libuv.h"
 
 #include <pthread.h>
+#include <stdio.h>
 
 static uv_signal_t handles[3];
 
@@ -48,7 +49,7 @@ TEST(a_burst_arrives_whole_in_one_turn) {
   char expected[3 * 200] = "";
   for (size_t i = 0; i < 200; i++) {
     raise(SIGUSR1);
-    memcpy(&expected[3 * i], i < 199 ? "a1 " : "a1", 3);
+    snprintf(expected + strlen(expected), sizeof " a1", i > 0 ? " a1" : "a1");
   }
   expect_turn(expected);
 }
