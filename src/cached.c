@@ -126,6 +126,22 @@ static bool would_go_to_disk(gyre_loop *loop, int fd, size_t length) {
   return (fcntl(fd, F_GETFL) & O_DIRECT) != 0;
 }
 
+/* tmpfs refuses RWF_NOWAIT, but its files wait only for swap, as the loop's own memory does. No
+ * other file that refuses it has seals. */
+static bool is_in_memory(gyre_loop *loop, int fd) {
+  loop->counters.io_calls++;
+  return fcntl(fd, F_GET_SEALS) >= 0;
+}
+
+static ssize_t read_with(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
+                         int64_t offset, int flags) {
+  loop->counters.io_calls++;
+  ssize_t result = or_errno(preadv2(fd, pieces, (int)count, offset, flags));
+  if (result > 0)
+    count_copy(loop, (size_t)result);
+  return result;
+}
+
 ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                       int64_t offset) {
   if (!loop->tries_cache || count > IOV_MAX)
@@ -136,13 +152,12 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_
   if (length == 0 || length > READ_MAX_BYTES || copied_enough(loop) ||
       would_go_to_disk(loop, fd, length))
     return -EAGAIN;
-  loop->counters.io_calls++;
-  ssize_t result = or_errno(preadv2(fd, pieces, (int)count, offset, RWF_NOWAIT));
+  ssize_t result = read_with(loop, fd, pieces, count, offset, RWF_NOWAIT);
+  if (result == -EOPNOTSUPP && is_in_memory(loop, fd))
+    return read_with(loop, fd, pieces, count, offset, 0);
   if (result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR || result == -ENOSYS ||
       result == -EPERM || result == -ENOMEM)
     return -EAGAIN;
-  if (result < 0)
-    return result;
-  count_copy(loop, (size_t)result);
-  return (size_t)result == length ? result : judge_short_read(loop, fd, offset, result);
+  return result < 0 || (size_t)result == length ? result
+                                                : judge_short_read(loop, fd, offset, result);
 }

@@ -3,6 +3,8 @@
 #include "tools.h"
 
 #include <linux/magic.h>
+#include <stdio.h>
+#include <sys/mman.h>
 #include <sys/statfs.h>
 #include <termios.h>
 
@@ -255,6 +257,22 @@ TEST(the_caches_answer_for_plain_files) {
   assert_ok(try_read(fd, 1, -1));
   assert_ok(gyre_try_close(loop, fd));
   assert_ok(gyre_try_close(loop, twin));
+}
+
+TEST(a_file_in_memory_is_read_at_once_and_a_fifo_there_is_not) {
+  int fd = memfd_create("file", MFD_CLOEXEC);
+  assert_int_equal(pwrite(fd, "abc", 3, 0), 3);
+  assert_int_equal(try_read(fd, 8, -1), 3);
+  assert_memory_equal(blocks, "abc", 3);
+  assert_ok(try_read(fd, 8, -1));
+  close(fd);
+  char path[64];
+  snprintf(path, sizeof path, "/dev/shm/gyre-test-%d", getpid());
+  assert_ok(mkfifo(path, 0600));
+  fd = open_file(path, O_RDWR);
+  assert_ok(unlink(path));
+  assert_int_equal(try_read(fd, 8, -1), -EAGAIN);
+  close(fd);
 }
 
 TEST(the_caches_decline_whatever_might_wait_or_leave_a_trace) {
