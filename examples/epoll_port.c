@@ -60,7 +60,7 @@ static void accept_client(int listener) {
     err(1, "malloc");
   *client = (struct client){.fd = fd};
   watch(fd, EPOLLIN | EPOLLET, client);
-}
+} /* NOLINT(clang-analyzer-unix.Malloc): the set keeps the pointer */
 
 static void serve(struct client *client) {
   char buffer[4096];

@@ -29,11 +29,13 @@ static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
   return loop->slots[op->request.fd].channel;
 }
 
-/* NULL for a poll, which is in no lane. */
+/* A poll is in no lane, and neither is a file operation that waits for readiness. */
+static bool is_in_lane(const gyre_op *op) {
+  return op->request.kind != GYRE_REQUEST_POLL && !op_is_file(op);
+}
+
 static struct lane *lane_of(struct channel *channel, const gyre_op *op) {
   switch (op->request.kind) {
-  case GYRE_REQUEST_POLL:
-    return NULL;
   case GYRE_REQUEST_CONNECT:
   case GYRE_REQUEST_SEND:
   case GYRE_REQUEST_SENDMSG:
@@ -49,9 +51,8 @@ static gyre_op *head_of(const struct lane *lane) {
 }
 
 void channel_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
-  struct lane *lane = op_is_file(op) ? NULL : lane_of(channel, op);
-  gyre_list_append(lane ? &lane->ops : &channel->polls, &op->fd_link);
-  if (!lane) /* an edge-triggered watcher of the fd must not hide what is ready already */
+  gyre_list_append(is_in_lane(op) ? &lane_of(channel, op)->ops : &channel->polls, &op->fd_link);
+  if (!is_in_lane(op)) /* an edge-triggered watcher of the fd must not hide what is ready already */
     loop->slots[channel->fd].flags |= SLOT_AFRESH;
   slot_mark(loop, channel->fd);
 }
@@ -180,7 +181,7 @@ void channel_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
 void channel_cancel(gyre_loop *loop, gyre_op *op) {
   struct channel *channel = channel_of(loop, op);
   struct lane *lane = lane_of(channel, op);
-  gyre_op *flying = lane ? lane->flying : NULL;
+  gyre_op *flying = is_in_lane(op) ? lane->flying : NULL;
   if (flying && (flying == op || (flying == &channel->batch && batch_includes(channel, op)))) {
     bool asked = flying->progress & OP_CANCELLED;
     op->progress |= OP_CANCELLED;
@@ -189,7 +190,7 @@ void channel_cancel(gyre_loop *loop, gyre_op *op) {
       loop->backend->type->cancel(loop->backend, &flying->request);
     return;
   }
-  if (lane && head_of(lane) == op)
+  if (head_of(lane) == op)
     lane->parked = false;
   op_finish(loop, op, op->result > 0 ? op->result : -ECANCELED);
   slot_mark(loop, channel->fd);

@@ -69,10 +69,10 @@ void run_in_child(void (*body)(void)) {
     alarm(TIME_LIMIT_S);
     body();
 #ifdef WITH_COVERAGE
-    extern void __gcov_dump(void); /* _exit would lose the child's counts */
-    __gcov_dump();
-#endif
+    exit(0); /* writes the child's counts */
+#else
     _exit(0);
+#endif
   }
   int status = -1;
   assert_int_equal(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
