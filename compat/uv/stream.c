@@ -1,6 +1,8 @@
 /* A stream's life: opening, watching, connecting and closing. */
 #include "stream.h"
 
+#include <poll.h>
+
 void stream_init(uv_loop_t *loop, struct stream *stream, uv_handle_type type, size_t size) {
   handle_init(loop, &stream->handle, type, size);
   gyre_unref(core_of(loop), &stream->watcher.source);
@@ -32,8 +34,8 @@ static void finish_connect(struct stream *stream) {
   if (error == -EINPROGRESS)
     return;
   uv_connect_t *request = stream->connecting;
-  /* libuv forgets such a shutdown until the socket next signals. */
-  bool shutdown_waited = stream->shutting_down != NULL;
+  /* libuv forgets these until the socket next signals. */
+  bool others_waited = stream->shutting_down || !gyre_list_empty(&stream->finished_writes);
   stream->connecting = NULL;
   /* Writes that waited for the connection leave when it next shows room. */
   stream_await_room(stream, !error && !gyre_list_empty(&stream->writes));
@@ -46,7 +48,7 @@ static void finish_connect(struct stream *stream) {
     stream_fail_writes(stream, UV_ECANCELED);
     stream_run_write_callbacks(stream);
   }
-  if (shutdown_waited && gyre_list_empty(&stream->writes))
+  if (others_waited && gyre_list_empty(&stream->writes))
     stream_defer(stream);
 }
 
@@ -80,12 +82,17 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
 }
 SERVES_HANDLE(on_ready, struct stream, watcher);
 
+static bool connect_has_ended(const struct stream *stream) {
+  return stream->delayed_error ||
+         poll(&(struct pollfd){.fd = stream_fd(stream), .events = POLLOUT}, 1, 0) > 0;
+}
+
 static void on_pending(gyre_loop *core, gyre_hook *hook) {
   (void)core;
   struct stream *stream = GYRE_CONTAINER_OF(hook, struct stream, handle.hook);
   if (!stream->connecting)
     serve_writes(stream);
-  else if (stream->delayed_error)
+  else if (connect_has_ended(stream))
     finish_connect(stream);
 }
 SERVES_HANDLE(on_pending, struct stream, handle.hook);

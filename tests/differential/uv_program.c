@@ -34,7 +34,7 @@ unsigned below(size_t bound) {
   uint64_t bits = program.random += 0x9e3779b97f4a7c15;
   bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
   bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
-  return (unsigned)((bits ^ bits >> 31) % bound);
+  return bound ? (unsigned)((bits ^ bits >> 31) % bound) : 0;
 }
 
 void *new_request(void) {

@@ -57,6 +57,7 @@ foreach name : [
   'stream',
   'tcp',
   'timer',
+  'udp_order',
   'work',
 ]
   program = executable(name, name + '.c', link_with: uv_ends, dependencies: uv_fixture,

@@ -1,6 +1,8 @@
 /* TCP handles: binding, listening, connecting and options. */
 #include "ends.h"
 
+#include <stdlib.h>
+
 static uv_tcp_t server, client;
 static struct end accepted;
 static struct sockaddr_in address;
@@ -111,6 +113,22 @@ TEST(a_failed_connect_cancels_its_writes) {
   assert_notes("connect:-111 write:-125");
 }
 
+/* The failed write has put the handle in the pending phase. */
+TEST(a_connect_that_has_ended_is_reported_with_other_pending_work) {
+  static uv_idle_t idle = {.data = (void *)"idle"};
+  int listener = make_listener(&address);
+  assert_ok(uv_tcp_init(loop, &client));
+  assert_ok(uv_tcp_open(&client, socket(AF_INET, SOCK_STREAM, 0)));
+  write_byte(&write_request, &client, NULL);
+  assert_ok(uv_tcp_connect(&connect_request, &client, ADDRESS, note_connect));
+  assert_int_equal(events_of(listener, POLLIN, 30000), POLLIN);
+  assert_ok(uv_idle_init(loop, &idle));
+  assert_ok(uv_idle_start(&idle, note_idle));
+  turn();
+  assert_notes("connect:0 idle");
+  close(listener);
+}
+
 static void try_to_write(uv_connect_t *request, int status) {
   char byte = 0;
   note_connect(request, status);
@@ -188,4 +206,65 @@ TEST(ipv6_works_on_loopback) {
   assert_ok(uv_tcp_connect(&connect_request, &client, (struct sockaddr *)&six, note_connect));
   RUN_UNTIL(uv_is_closing((uv_handle_t *)&server) && loop->active_reqs.count == 0);
   assert_notes("connect:0");
+}
+
+TEST(calls_at_the_wrong_moment_are_refused) {
+  static uv_tty_t wrong_type = {.type = UV_TTY};
+  uv_shutdown_t shutdown_request;
+  listen_on_loopback(&server, &address, note_connection);
+  connect_client(NULL);
+  RUN_UNTIL(loop->active_reqs.count == 0);
+  turn();
+  assert_notes("connection:0");
+  wrong_type.loop = loop;
+  assert_int_equal(uv_accept((uv_stream_t *)&server, (uv_stream_t *)&wrong_type), UV_EINVAL);
+  open_end(&accepted, OVER_TCP, true);
+  assert_int_equal(uv_accept((uv_stream_t *)&server, &accepted.as.stream), UV_EBUSY);
+  assert_ok(uv_shutdown(&shutdown_request, (uv_stream_t *)&client, NULL));
+  assert_int_equal(uv_tcp_close_reset(&client, NULL), UV_EINVAL);
+  close_end(&accepted);
+}
+
+static unsigned written;
+
+static void count_write(uv_write_t *request, int status) {
+  assert_ok(status);
+  assert_int_equal((uintptr_t)request->data, written++);
+}
+
+static void remake_loop_with_setting(const char *setting) {
+  const char *before = getenv("GYRE_OPTIONS");
+  char options[512];
+  int length = snprintf(options, sizeof options, "%s", before ? before : "");
+  snprintf(options + length, sizeof options - (size_t)length, ",%s", setting);
+  assert_ok(uv_loop_close(loop));
+  assert_ok(setenv("GYRE_OPTIONS", options, 1));
+  assert_ok(uv_loop_init(loop));
+  options[length] = '\0';
+  assert_ok(setenv("GYRE_OPTIONS", options, 1));
+}
+
+/* libuv ignores the setting. */
+TEST(coalesced_writes_keep_their_bytes_and_their_order) {
+  enum { WRITES = 300 };
+  static char sent[WRITES * WRITES * 100], received[sizeof sent];
+  static uv_write_t requests[WRITES];
+  size_t total = 0;
+  for (size_t i = 0; i < sizeof sent; i++)
+    sent[i] = (char)(i % 251);
+  remake_loop_with_setting("coalesce_writes=1");
+  open_end(&accepted, OVER_TCP, true);
+  for (uintptr_t i = 0; i < WRITES; i++) {
+    uv_buf_t buffers[] = {{sent + total, i % 5 ? i * 150 : 0}, {sent, 0}};
+    total += buffers[0].len;
+    requests[i].data = (void *)i;
+    assert_ok(uv_write(&requests[i], &accepted.as.stream, buffers, 1 + i % 2, count_write));
+  }
+  for (size_t size = 0; size < total || written < WRITES; turn()) {
+    ssize_t count = read(accepted.peer, received + size, sizeof received - size);
+    size += count > 0 ? (size_t)count : 0;
+  }
+  assert_ok(memcmp(sent, received, total));
+  assert_int_equal(accepted.as.stream.write_queue_size, 0);
+  close(accepted.peer);
 }
