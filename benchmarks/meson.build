@@ -46,4 +46,4 @@ foreach name, parts : bench_programs
   )
 endforeach
 
-configure_file(input: 'node.js', output: 'node.js', copy: true, install_dir: bench_dir)
+bench_targets += import('fs').copyfile('node.js', install: true, install_dir: bench_dir)

@@ -48,8 +48,7 @@ static void close_at_once(uv_async_t *async) {
   uv_close((uv_handle_t *)async, NULL);
 }
 
-/* The loop takes one event, or a library that sets up at the first run would be timed on nothing.
- */
+/* The loop takes one event, as a library may put off its set-up until the first run. */
 void create_loops(void) {
   do {
     uv_loop_t fresh;
