@@ -18,27 +18,37 @@ enum { READ_MAX_BYTES = 512 << 10 };
 enum { TURN_MAX_BYTES = 4 << 20 };
 enum { SECTOR_BYTES = 512 };
 enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
+enum { PROBES_AFTER_A_MISS = 64 };
 
-static int open_cached(gyre_loop *loop, int dir_fd, const char *path, int flags) {
-  struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_CACHED};
+/* Linux 7.2's OPENAT2_REGULAR. Older kernels refuse it with EINVAL. */
+#define OPEN_REGULAR (1ULL << 32)
+
+static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t flags,
+                       uint64_t resolve) {
+  struct open_how how = {.flags = flags, .resolve = resolve | RESOLVE_CACHED};
   loop->counters.io_calls++;
-  int fd = (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
-  return fd >= 0 || fd == -ENOENT ? fd : -EAGAIN;
+  return (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
 }
 
-static bool describe(gyre_loop *loop, int fd, unsigned mask, struct statx *about) {
+/* A worker is asked for any other error, which might be openat2's own. */
+static int trusted(int result) {
+  return result >= 0 || result == -ENOENT ? result : -EAGAIN;
+}
+
+static bool describe(gyre_loop *loop, int fd, const char *path, unsigned mask,
+                     struct statx *about) {
   loop->counters.io_calls++;
-  return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask | MOUNT_ID_MASK, about) == 0;
+  return statx(fd, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask | MOUNT_ID_MASK, about) == 0;
 }
 
 static bool describe_local(gyre_loop *loop, int fd, unsigned mask, struct statx *about) {
-  return describe(loop, fd, mask, about) && mount_is_local(fd, about);
+  return describe(loop, fd, "", mask, about) && mount_is_local(fd, "", about);
 }
 
 /* O_PATH finds the file without opening it, so a FIFO or a device does not notice. */
 static int describe_path(gyre_loop *loop, int dir_fd, const char *path, int flags, unsigned mask,
                          struct statx *about) {
-  int fd = open_cached(loop, dir_fd, path, flags | O_PATH | O_CLOEXEC);
+  int fd = trusted(open_cached(loop, dir_fd, path, (unsigned)flags | O_PATH | O_CLOEXEC, 0));
   if (fd < 0)
     return fd;
   bool local = describe_local(loop, fd, mask, about);
@@ -61,32 +71,83 @@ int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, uns
   return describe_path(loop, dir_fd, path, flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0, mask, out);
 }
 
-int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
-  const int harmless = O_CLOEXEC | O_NOFOLLOW | O_DIRECTORY | O_NOCTTY | O_NONBLOCK | O_NOATIME;
-  if (!loop->tries_cache || (flags & ~harmless) != O_RDONLY)
+static bool starts_on_local_mount(gyre_loop *loop, int dir_fd, const char *path) {
+  struct statx about;
+  if (path[0] != '/')
+    return describe_local(loop, dir_fd, 0, &about);
+  if (!loop->recent.root_is_local)
+    loop->recent.root_is_local =
+        describe(loop, AT_FDCWD, "/", 0, &about) && mount_is_local(AT_FDCWD, "/", &about);
+  return loop->recent.root_is_local;
+}
+
+/* Opens without looking first, where the kernel can promise a regular file on a mount that we know:
+ * the one where the path starts. A loop whose files are elsewhere tries this only now and then. */
+static int open_directly(gyre_loop *loop, int dir_fd, const char *path, int flags) {
+  if (loop->opens_to_probe > 0) {
+    loop->opens_to_probe--;
     return -EAGAIN;
+  }
+  int fd = -EXDEV;
+  if (starts_on_local_mount(loop, dir_fd, path))
+    fd = open_cached(loop, dir_fd, path, (unsigned)flags | OPEN_REGULAR, RESOLVE_NO_XDEV);
+  if (fd == -EXDEV || fd == -EINVAL)
+    loop->opens_to_probe = PROBES_AFTER_A_MISS;
+  return trusted(fd);
+}
+
+static int open_after_probing(gyre_loop *loop, int dir_fd, const char *path, int flags) {
   struct statx about;
   int error = describe_path(loop, dir_fd, path, flags & O_NOFOLLOW, STATX_TYPE, &about);
   if (error || !is_plain(&about))
     return error ? error : -EAGAIN;
-  /* O_NONBLOCK covers a lease on the file, and a FIFO that took its place just now. */
-  int fd = open_cached(loop, dir_fd, path, flags | O_NONBLOCK);
-  if (fd >= 0 && !(flags & O_NONBLOCK)) {
+  return trusted(open_cached(loop, dir_fd, path, (unsigned)flags, 0));
+}
+
+int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
+  const int harmless = O_CLOEXEC | O_NOFOLLOW | O_DIRECTORY | O_NOCTTY | O_NONBLOCK | O_NOATIME;
+  if (!loop->tries_cache || (flags & ~harmless) != O_RDONLY)
+    return -EAGAIN;
+  recent_expire(&loop->recent);
+  /* O_NONBLOCK covers a lease on the file, and a FIFO that takes its place after the probe. */
+  int fd = flags & O_DIRECTORY ? -EAGAIN : open_directly(loop, dir_fd, path, flags | O_NONBLOCK);
+  if (fd == -EAGAIN)
+    fd = open_after_probing(loop, dir_fd, path, flags | O_NONBLOCK);
+  if (fd < 0)
+    return fd;
+  if (!(flags & O_NONBLOCK)) {
     loop->counters.io_calls++;
     fcntl(fd, F_SETFL, flags);
   }
+  recent_note_flags(&loop->recent, fd, flags);
   return fd;
 }
 
+/* As F_GETFL, so every bit is set for a bad fd. */
+static int flags_of(gyre_loop *loop, int fd) {
+  recent_expire(&loop->recent);
+  int flags = recent_flags(&loop->recent, fd);
+  if (flags < 0) {
+    loop->counters.io_calls++;
+    flags = fcntl(fd, F_GETFL);
+    recent_note_flags(&loop->recent, fd, flags);
+  }
+  return flags;
+}
+
 /* The last close of a deleted file frees its blocks, and that of a written one may flush it. */
-int gyre_try_close(gyre_loop *loop, int fd) {
+static bool closes_at_once(gyre_loop *loop, int fd) {
   struct statx about;
-  if (!loop->tries_cache || !describe_local(loop, fd, STATX_TYPE | STATX_NLINK, &about) ||
-      !is_plain(&about) || about.stx_nlink == 0)
+  return describe_local(loop, fd, STATX_TYPE | STATX_NLINK, &about) && is_plain(&about) &&
+         about.stx_nlink > 0 && (flags_of(loop, fd) & O_ACCMODE) == O_RDONLY;
+}
+
+int gyre_try_close(gyre_loop *loop, int fd) {
+  bool at_once = loop->tries_cache && closes_at_once(loop, fd);
+  recent_forget(&loop->recent, fd);
+  if (!at_once)
     return -EAGAIN;
-  loop->counters.io_calls += 2;
-  if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY)
-    return -EAGAIN;
+  loop->counters.io_calls++;
   return close(fd) == 0 || errno == EINTR ? 0 : -errno;
 }
 
@@ -94,7 +155,7 @@ int gyre_try_close(gyre_loop *loop, int fd) {
  * where the cache ended, and the read is undone. */
 static ssize_t judge_short_read(gyre_loop *loop, int fd, int64_t offset, ssize_t count) {
   struct statx about;
-  if (!describe(loop, fd, STATX_TYPE | STATX_SIZE, &about))
+  if (!describe(loop, fd, "", STATX_TYPE | STATX_SIZE, &about))
     return count;
   if (S_ISCHR(about.stx_mode))
     return about.stx_rdev_major == MEMORY_DEVICES ? -EAGAIN : count;
@@ -120,10 +181,7 @@ static void count_copy(gyre_loop *loop, size_t bytes) {
 
 /* With O_DIRECT, RWF_NOWAIT still waits for the disk. But only whole sectors get that far. */
 static bool would_go_to_disk(gyre_loop *loop, int fd, size_t length) {
-  if (length % SECTOR_BYTES != 0)
-    return false;
-  loop->counters.io_calls++;
-  return (fcntl(fd, F_GETFL) & O_DIRECT) != 0;
+  return length % SECTOR_BYTES == 0 && (flags_of(loop, fd) & O_DIRECT);
 }
 
 /* tmpfs refuses RWF_NOWAIT, but its files wait only for swap, as the loop's own memory does. No

@@ -2,6 +2,7 @@
 #ifndef GYRE_CORE_H
 #define GYRE_CORE_H
 
+#include "recent.h"
 #include "settings.h"
 #include "support.h"
 #include "wheel.h"
@@ -82,8 +83,10 @@ struct gyre_loop {
   size_t flying;          /* requests that the backend holds */
   gyre_link files_queued; /* file operations that the next flush starts */
   gyre_link files_flying;
-  uint64_t copy_turn;  /* the turn in which the loop last read from the page cache, */
-  size_t copied_bytes; /* and how much it read then */
+  uint64_t copy_turn;      /* the turn in which the loop last read from the page cache, */
+  size_t copied_bytes;     /* and how much it read then */
+  unsigned opens_to_probe; /* see cached.c */
+  struct recent_files recent;
 
   gyre_watcher wake_watcher;
   int embed_fd, embed_signal_fd, embed_backend_fd;

@@ -23,9 +23,9 @@ static bool type_is_local(const char *type) {
 }
 
 /* Reads the mount table, because statfs would itself ask the server. -1 if that fails. */
-static int look_up(int fd) {
+static int look_up(int fd, const char *path) {
   struct statx about;
-  if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &about) != 0)
+  if (statx(fd, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_MNT_ID, &about) != 0)
     return -1;
   FILE *table = fopen("/proc/self/mountinfo", "re");
   if (!table)
@@ -45,7 +45,7 @@ static int look_up(int fd) {
   return local;
 }
 
-bool mount_is_local(int fd, const struct statx *about) {
+bool mount_is_local(int fd, const char *path, const struct statx *about) {
   if (!(about->stx_mask & (MOUNT_ID_MASK | STATX_MNT_ID)))
     return false;
   uint64_t key = about->stx_mnt_id;
@@ -60,7 +60,7 @@ bool mount_is_local(int fd, const struct statx *about) {
     if (verdict == 0)
       break;
   }
-  int local = look_up(fd);
+  int local = look_up(fd, path);
   if (local >= 0)
     atomic_store_explicit(entry, key << 1 | (uint64_t)local, memory_order_relaxed);
   return local > 0;

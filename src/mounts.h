@@ -8,7 +8,7 @@
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U
 
-/* `about` describes `fd`, and was asked for with MOUNT_ID_MASK. */
-bool mount_is_local(int fd, const struct statx *about);
+/* `about` describes `path` from `fd`, and was asked for with MOUNT_ID_MASK. */
+bool mount_is_local(int fd, const char *path, const struct statx *about);
 
 #endif

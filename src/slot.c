@@ -66,7 +66,7 @@ static uint32_t interest(gyre_loop *loop, int fd) {
 
 static void unwatch(gyre_loop *loop, int fd) {
   struct slot *slot = &loop->slots[fd];
-  gyre_backend *holder = slot->flags & SLOT_IN_SIDE ? loop->side : loop->backend;
+  gyre_backend *holder = loop->side && (slot->flags & SLOT_IN_SIDE) ? loop->side : loop->backend;
   uint32_t before = slot->armed;
   set_armed(loop, slot, 0);
   if (before)
@@ -197,6 +197,7 @@ void slot_forget_file(gyre_loop *loop, int fd) {
 int gyre_release_fd(gyre_loop *loop, int fd) {
   if (fd < 0)
     return -EBADF;
+  recent_forget(&loop->recent, fd);
   if ((size_t)fd >= loop->slot_count)
     return 0;
   struct slot *slot = &loop->slots[fd];

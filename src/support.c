@@ -10,6 +10,8 @@
 #include <sys/mman.h>
 #include <sys/stat.h>
 
+enum { GROWTH_STEP = 16 };
+
 static _Thread_local char last_error[ERROR_TEXT_SIZE];
 static void *(*resize_memory)(void *, size_t) = realloc;
 static void (*release_memory)(void *) = free;
@@ -51,17 +53,25 @@ void *allocate_zeroed(size_t size) {
   return memory ? memset(memory, 0, size) : NULL;
 }
 
+static size_t capacity_for(size_t count) {
+  size_t capacity = GROWTH_STEP;
+  while (capacity < count)
+    capacity *= 2;
+  return capacity;
+}
+
+/* The block doubles, but is zeroed a step at a time, so its unused end takes no memory. */
 void *grow_array(void *items, size_t *count, size_t needed, size_t item_size) {
   if (needed <= *count)
     return items;
-  size_t capacity = *count ? *count : 16;
-  while (capacity < needed)
-    capacity *= 2;
-  char *grown = gyre_realloc(items, capacity * item_size);
+  needed = (needed + GROWTH_STEP - 1) / GROWTH_STEP * GROWTH_STEP;
+  char *grown = items && needed <= capacity_for(*count)
+                    ? items
+                    : gyre_realloc(items, capacity_for(needed) * item_size);
   if (!grown)
     return NULL;
-  memset(grown + *count * item_size, 0, (capacity - *count) * item_size);
-  *count = capacity;
+  memset(grown + *count * item_size, 0, (needed - *count) * item_size);
+  *count = needed;
   return grown;
 }
 

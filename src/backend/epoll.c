@@ -52,11 +52,14 @@ static int epoll_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t 
     state->watched--;
     return control(state, EPOLL_CTL_DEL, fd, 0);
   }
-  struct epoll_event *room =
-      grow_array(state->events, &state->capacity, state->watched + 1, sizeof *room);
-  if (!room)
-    return -ENOMEM;
-  state->events = room;
+  if (state->watched == state->capacity) { /* not zeroed, so only what a wait fills takes memory */
+    size_t capacity = 2 * state->capacity + 16;
+    struct epoll_event *room = gyre_realloc(state->events, capacity * sizeof *room);
+    if (!room)
+      return -ENOMEM;
+    state->events = room;
+    state->capacity = capacity;
+  }
   int error = control(state, before ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, fd, events);
   /* The program may have closed or replaced the file behind our back. */
   if (error == -ENOENT || error == -EEXIST)

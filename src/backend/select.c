@@ -128,5 +128,5 @@ int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out) {
   }
   const gyre_backend_type *type = NULL;
   int error = strchr(name, '/') ? load(name, &type) : find_by_name(name, &type);
-  return error ? error : open_explained(type, host, "asked for by name", out);
+  return error || !type ? error : open_explained(type, host, "asked for by name", out);
 }
