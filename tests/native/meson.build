@@ -23,6 +23,7 @@ foreach name : [
   'builtin_sandbox',
   'builtin_select',
   'cancel',
+  'crowds',
   'embed',
   'fork',
   'hazard_transfer',

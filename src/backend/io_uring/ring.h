@@ -34,6 +34,7 @@ struct watch {
   uint16_t generation;
   uint8_t polls; /* in the kernel, counting removed ones until their last completion */
   bool armed : 1, listed_to_arm : 1, listed_fired : 1, doubtful : 1;
+  bool busy : 1; /* it last fired in a large batch */
 };
 
 struct ticket {

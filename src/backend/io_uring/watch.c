@@ -4,12 +4,15 @@
  * A level-triggered watch is a one-shot poll that each wait arms again, since multishot polls are
  * edge-triggered. A poll's result is only what woke it: incomplete, and perhaps no longer true. So
  * watches that need the truth are checked together, by one poll(2), before they are reported.
+ *
+ * In a large batch a place in that check is cheaper than a new poll. Its watches become multishot,
+ * and the wait after each report checks them again, which makes the edges into a level.
  */
 #include "ring.h"
 
 #include <poll.h>
 
-enum { CHECKS_PER_CALL = 256, POLLS_PER_FD_MAX = 128 };
+enum { CHECKS_PER_CALL = 256, POLLS_PER_FD_MAX = 128, LARGE_BATCH = 8 };
 
 struct watch *watch_reserve(struct ring *ring, int fd) {
   struct watch *watches =
@@ -67,6 +70,7 @@ int ring_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events) 
   if (!watch)
     return -ENOMEM;
   watch->events = events;
+  watch->busy = false;
   if (watch->polls > 0)
     ring_claim(ring);
   remove_poll(ring, fd);
@@ -86,7 +90,7 @@ void watches_arm(struct ring *ring) {
     watch->listed_to_arm = false;
     if (entry) {
       io_uring_prep_poll_add(entry, fd, watch->events & GYRE_EVENTS);
-      entry->len = watch->events & GYRE_EDGE ? IORING_POLL_ADD_MULTI : 0;
+      entry->len = (watch->events & GYRE_EDGE) || watch->busy ? IORING_POLL_ADD_MULTI : 0;
       entry->user_data = pack(TAG_WATCH, watch->generation, (uint32_t)fd);
       watch->armed = true;
       watch->polls++;
@@ -125,8 +129,13 @@ static void report(struct ring *ring, int fd, int events) {
     give_up(ring, fd, events);
     return;
   }
-  if (!watch->armed)
+  if (!watch->armed) {
     list_to_arm(ring, fd);
+  } else if (wanted && !(watch->events & GYRE_EDGE)) {
+    watch->fired = wanted;
+    watch->doubtful = true;
+    list_fired(ring, fd);
+  }
   if (wanted)
     ring->host->ready(ring->host, fd, wanted);
 }
@@ -136,6 +145,7 @@ static void check_and_report(struct ring *ring, struct pollfd *checks, size_t co
   bool failed = TEMP_FAILURE_RETRY(poll(checks, count, 0)) < 0;
   for (size_t i = 0; i < count; i++) {
     int events = checks[i].revents & POLLNVAL ? -EBADF : (unsigned short)checks[i].revents;
+    ring->watches[checks[i].fd].busy = count >= LARGE_BATCH && ring->takes_edges;
     report(ring, checks[i].fd, failed ? GYRE_DECLINED : events);
   }
 }
