@@ -57,6 +57,8 @@ void channel_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
   slot_mark(loop, channel->fd);
 }
 
+enum { VAIN_WAKES_MAX = 16 };
+
 static void settle(gyre_loop *loop, struct channel *channel, gyre_op *op, ssize_t result) {
   if (op == &channel->batch)
     batch_settle(loop, channel, result);
@@ -88,6 +90,7 @@ static bool awaits_connect(const struct channel *channel, const struct lane *lan
 static void advance(gyre_loop *loop, struct channel *channel, struct lane *lane, bool is_ready) {
   if (awaits_connect(channel, lane))
     return;
+  bool just_woken = is_ready;
   for (gyre_op *op; !lane->flying && !lane->parked && (op = head_of(lane));) {
     if (op->request.kind == GYRE_REQUEST_SEND && !(op = batch_gather(loop, channel)))
       continue;
@@ -99,6 +102,11 @@ static void advance(gyre_loop *loop, struct channel *channel, struct lane *lane,
     }
     ssize_t result =
         !is_ready && still_watched(loop, channel, op) ? WOULD_BLOCK : attempt_socket_op(loop, op);
+    if (!just_woken || result != WOULD_BLOCK)
+      lane->vain_wakes = 0;
+    else if (lane->vain_wakes < VAIN_WAKES_MAX)
+      lane->vain_wakes++;
+    just_woken = false;
     if (result == WOULD_BLOCK)
       lane->parked = true;
     else
@@ -120,9 +128,15 @@ static uint32_t events_awaited(const gyre_op *op) {
   return (op->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT) | GYRE_ERR | GYRE_HUP;
 }
 
+/* Readiness that does not help may last, as an unread error queue does. Then only a change counts.
+ */
+static uint32_t lane_interest(const struct lane *lane, uint32_t awaited) {
+  return lane->parked ? awaited | (lane->vain_wakes == VAIN_WAKES_MAX ? GYRE_EDGE : 0) : 0;
+}
+
 uint32_t channel_interest(gyre_loop *loop, const struct channel *channel) {
   uint32_t events =
-      (channel->reading.parked ? GYRE_IN : 0) | (channel->writing.parked ? GYRE_OUT : 0);
+      lane_interest(&channel->reading, GYRE_IN) | lane_interest(&channel->writing, GYRE_OUT);
   if (events && gyre_list_empty(&channel->polls))
     events |= GYRE_HINT;
   GYRE_LIST_EACH (link, &channel->polls)

@@ -27,8 +27,9 @@ enum {
 
 struct lane {
   gyre_link ops;
-  gyre_op *flying; /* the head, or the channel's batch */
-  bool parked;     /* waiting for readiness */
+  gyre_op *flying;    /* the head, or the channel's batch */
+  bool parked;        /* waiting for readiness */
+  uint8_t vain_wakes; /* in a row, after which its call would still have blocked */
 };
 
 struct channel {

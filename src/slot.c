@@ -58,7 +58,8 @@ static uint32_t interest(gyre_loop *loop, int fd) {
   const struct slot *slot = &loop->slots[fd];
   uint32_t watcher = slot->watcher ? watcher_interest(loop, slot->watcher) : 0;
   uint32_t ops = slot->channel ? channel_interest(loop, slot->channel) : 0;
-  uint32_t events = watcher | ops;
+  /* Operations cope with either way of triggering, so a watcher has the say. */
+  uint32_t events = watcher ? watcher | (ops & ~(uint32_t)GYRE_EDGE) : ops;
   if ((watcher && !(watcher & GYRE_HINT)) || (ops && !(ops & GYRE_HINT)))
     events &= ~(uint32_t)GYRE_HINT;
   return events ? events | GYRE_ERR | GYRE_HUP : 0;

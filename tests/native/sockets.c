@@ -280,3 +280,82 @@ TEST(immediate_transfers_give_the_result_or_eagain) {
   assert_int_equal(counters().io_calls, 3);
   discard_both(fds);
 }
+
+/* An unread error queue keeps a socket ready for ever, though no transfer can go on. */
+TEST(an_unread_error_queue_lets_a_waiting_receive_sleep) {
+  struct sockaddr_in address;
+  const struct sockaddr_in nobody = unused_address();
+  char byte = 0;
+  fds[0] = make_udp(&address);
+  assert_ok(setsockopt(fds[0], SOL_IP, IP_RECVERR, &(int){1}, sizeof(int)));
+  assert_int_equal(sendto(fds[0], "x", 1, 0, (const struct sockaddr *)&nobody, sizeof nobody), 1);
+  await_events(fds[0], POLLERR);
+  start_recv(&call, fds[0], &byte, 1);
+  assert_int_equal(result_of(&call), -ECONNREFUSED);
+  start_recv(&call, fds[0], &byte, 1);
+  assert_sleeps();
+  for (int i = 0; i < 2; i++)
+    assert_int_equal(sendto(fds[0], text + i, 1, 0, (struct sockaddr *)&address, sizeof address),
+                     1);
+  assert_int_equal(result_of(&call), 1);
+  assert_int_equal(byte, 'a');
+  start_recv(&call, fds[0], &byte, 1);
+  assert_int_equal(result_of(&call), 1);
+  assert_int_equal(byte, 'b');
+  discard(fds[0]);
+}
+
+TEST(unread_data_lets_a_receive_of_errors_sleep_and_still_reaches_a_watcher) {
+  struct msghdr message = {0};
+  struct probe probe = {0};
+  make_link(LINK_UDP, fds);
+  assert_ok(setsockopt(fds[0], SOL_IP, IP_RECVERR, &(int){1}, sizeof(int)));
+  feed(fds, "x");
+  assert_ok(gyre_recvmsg(loop, &call.op, fds[0], &message, MSG_ERRQUEUE, record));
+  assert_sleeps();
+  start_probe(&probe, fds[0], GYRE_IN);
+  for (int turn = 0; turn < 3; turn++)
+    assert_int_equal(events_of_turn(&probe), GYRE_IN);
+  gyre_watcher_stop(loop, &probe.watcher);
+  discard(fds[1]);
+  assert_int_equal(write(fds[0], "x", 1), 1);
+  assert_ok(result_of(&call));
+  assert_true(message.msg_flags & MSG_ERRQUEUE);
+  discard(fds[0]);
+}
+
+TEST(a_local_listener_that_was_shut_down_lets_its_accept_sleep) {
+  const struct sockaddr_un address = {AF_UNIX, "listener"};
+  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  assert_ok(bind(fd, (const struct sockaddr *)&address, sizeof address));
+  assert_ok(listen(fd, 1));
+  assert_ok(gyre_accept(loop, &call.op, fd, NULL, NULL, record));
+  assert_ok(shutdown(fd, SHUT_RDWR));
+  assert_sleeps();
+  discard(fd);
+  assert_int_equal(result_of(&call), -ECANCELED);
+}
+
+/* An unconnected socket polls as writable, however full the receiver of its next datagram is. */
+TEST(a_datagram_for_a_full_local_socket_leaves_when_there_is_room) {
+  struct sockaddr_un address = {AF_UNIX, "receiver"};
+  const struct msghdr message = {.msg_name = &address,
+                                 .msg_namelen = sizeof address,
+                                 .msg_iov = (struct iovec *)&piece,
+                                 .msg_iovlen = 1};
+  for (int i = 0; i < 2; i++)
+    fds[i] = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  assert_ok(bind(fds[0], (const struct sockaddr *)&address, sizeof address));
+  for (int sent = 1; sent > 0;) {
+    int filler = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    for (sent = 0; sendmsg(filler, &message, 0) > 0;)
+      sent++;
+    close(filler);
+  }
+  assert_ok(gyre_sendmsg(loop, &call.op, fds[1], &message, 0, record));
+  turns(5);
+  assert_int_equal(call.callbacks, 0);
+  drain(fds[0]);
+  assert_int_equal(result_of(&call), 6);
+  discard_both(fds);
+}
