@@ -323,7 +323,7 @@ GYRE_API int gyre_cancel(gyre_loop *loop, gyre_op *op);
 /*
  * Call this before close(2) on an fd that operations have used. It stops the fd's watcher and
  * cancels its operations, and when it returns 0 the loop no longer holds the file. -EBUSY means
- * that a worker is still inside a file operation; gyre_close waits for that.
+ * that a worker or the kernel is still inside a file operation; gyre_close waits for that.
  */
 GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 

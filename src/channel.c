@@ -1,6 +1,8 @@
 /* An fd's operations. What the backend declines is tried at once, and parked if it would block. */
 #include "op.h"
 
+#include <sys/stat.h>
+
 struct channel *channel_open(gyre_loop *loop, int fd, int *error) {
   if ((*error = slot_reserve(loop, fd)))
     return NULL;
@@ -223,6 +225,11 @@ static void cancel_all(gyre_loop *loop, const gyre_link *ops) {
     gyre_cancel(loop, op);
 }
 
+/* No cancel hurries a disk, so the loop waits for it in the backend no more than on a worker. */
+static bool waits_for_disk(const struct channel *channel) {
+  return !gyre_list_empty(&channel->files) && file_type(channel->fd) != S_IFSOCK;
+}
+
 int channel_release(gyre_loop *loop, struct channel *channel) {
   struct lane *const lanes[] = {&channel->reading, &channel->writing};
   /* What the backend holds ends first, so that callbacks keep the order of their operations. */
@@ -231,7 +238,7 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
     if (lanes[i]->flying)
       gyre_cancel(loop, head_of(lanes[i]));
   cancel_all(loop, &channel->files);
-  if (attached && loop->backend->type->release_fd)
+  if (attached && loop->backend->type->release_fd && !waits_for_disk(channel))
     loop->backend->type->release_fd(loop->backend, channel->fd);
   for (size_t i = 0; i < COUNT_OF(lanes); i++)
     cancel_all(loop, &lanes[i]->ops);

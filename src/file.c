@@ -92,27 +92,38 @@ static void start_close(gyre_loop *loop, gyre_op *op) {
     op_finish(loop, op, result);
 }
 
+static void release_and_close(gyre_loop *loop, gyre_op *op) {
+  struct channel *channel = channel_of(loop, op);
+  channel->closer = NULL;
+  if (gyre_release_fd(loop, op->request.fd) == -EBUSY)
+    channel->closer = op;
+  else
+    start_close(loop, op);
+}
+
+/* It goes on in the next flush, since a backend may be in the middle of reporting. */
+static void resume_close(gyre_loop *loop, const struct channel *channel) {
+  gyre_op *closer = channel->closer;
+  if (closer && gyre_list_empty(&channel->files) && gyre_list_empty(&closer->source.link))
+    gyre_list_append(&loop->files_queued, &closer->source.link);
+}
+
 void file_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
   loop->counters.file_ops++;
-  if (op->request.kind != GYRE_REQUEST_CLOSE) {
-    if (channel)
-      gyre_list_append(&channel->files, &op->fd_link);
-    gyre_list_append(&loop->files_queued, &op->source.link);
-  } else if (gyre_release_fd(loop, op->request.fd) == -EBUSY) {
-    channel->closer = op;
-  } else {
-    start_close(loop, op);
+  if (op->request.kind == GYRE_REQUEST_CLOSE) {
+    release_and_close(loop, op);
+    return;
   }
+  if (channel)
+    gyre_list_append(&channel->files, &op->fd_link);
+  gyre_list_append(&loop->files_queued, &op->source.link);
 }
 
 void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   op_finish(loop, op, result);
   struct channel *channel = channel_of(loop, op);
-  if (channel && channel->closer && gyre_list_empty(&channel->files)) {
-    gyre_op *closer = channel->closer;
-    channel->closer = NULL;
-    start_close(loop, closer);
-  }
+  if (channel)
+    resume_close(loop, channel);
 }
 
 /* Whether no earlier operation is under way on the fd, or waits for it to be ready. */
@@ -189,8 +200,13 @@ static void start_file_op(gyre_loop *loop, gyre_op *op) {
 }
 
 void files_flush(gyre_loop *loop) {
-  for (gyre_link *link; (link = gyre_list_pop(&loop->files_queued));)
-    start_file_op(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link));
+  for (gyre_link *link; (link = gyre_list_pop(&loop->files_queued));) {
+    gyre_op *op = GYRE_CONTAINER_OF(link, gyre_op, source.link);
+    if (op->request.kind == GYRE_REQUEST_CLOSE)
+      release_and_close(loop, op);
+    else
+      start_file_op(loop, op);
+  }
 }
 
 void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {

@@ -46,7 +46,7 @@ GYRE_API int gyre_watch_destroy(gyre_watch_set *set);
 GYRE_API int gyre_watch_ctl(gyre_watch_set *set, int operation, int fd,
                             const struct epoll_event *event);
 /* Deletes the fd's watch, if it has one, cancels its operations, and closes it. EBUSY, with the fd
- * still open, while a worker is inside a file operation on it. */
+ * still open, while a file operation on it is under way. */
 GYRE_API int gyre_watch_close(gyre_watch_set *set, int fd);
 
 /* Runs the loop, with its timers and other callbacks, until the set has events or the time is up.

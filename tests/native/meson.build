@@ -22,6 +22,7 @@ foreach name : [
   'builtin_calls',
   'builtin_sandbox',
   'builtin_select',
+  'builtin_slow_disk',
   'cancel',
   'crowds',
   'embed',
