@@ -237,6 +237,8 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
   for (size_t i = 0; i < COUNT_OF(lanes); i++)
     if (lanes[i]->flying)
       gyre_cancel(loop, head_of(lanes[i]));
+  if (!gyre_list_empty(&channel->files)) /* a worker may have finished with them */
+    mailbox_collect_jobs(loop);
   cancel_all(loop, &channel->files);
   if (attached && loop->backend->type->release_fd && !waits_for_disk(channel))
     loop->backend->type->release_fd(loop->backend, channel->fd);

@@ -328,3 +328,17 @@ TEST(brief_jobs_leave_room_unless_one_worker_takes_them_in_turn) {
   release_workers();
   assert_false(had_room);
 }
+
+TEST(a_worker_that_has_finished_keeps_no_fd_busy) {
+  int fds[2];
+  make_socket_pair(fds);
+  block_workers(WORKERS, 0);
+  START(&call, write, fds[1], "x", 1, -1);
+  turns(2);
+  for (int i = 0; i < WORKERS; i++)
+    gates[i].open = true;
+  gyre_pool_shutdown();
+  discard_both(fds);
+  run();
+  assert_int_equal(result_of(&call), 1);
+}
