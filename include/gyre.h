@@ -307,7 +307,8 @@ GYRE_API int gyre_shutdown(gyre_loop *loop, gyre_op *op, int fd, int how, gyre_o
 GYRE_API int gyre_close(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
 GYRE_API int gyre_openat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
                          mode_t mode, gyre_op_cb callback);
-/* An offset of -1 means the file's position. */
+/* An offset of -1 means the file's position. On a pipe, a terminal or a socket, reads run in order,
+ * and so do writes. They keep no order with receives and sends. */
 GYRE_API int gyre_read(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
                        int64_t offset, gyre_op_cb callback);
 GYRE_API int gyre_write(gyre_loop *loop, gyre_op *op, int fd, const void *buffer, size_t length,

@@ -18,6 +18,8 @@ struct channel *channel_open(gyre_loop *loop, int fd, int *error) {
   gyre_list_init(&channel->writing.ops);
   gyre_list_init(&channel->polls);
   gyre_list_init(&channel->files);
+  gyre_list_init(&channel->file_reads.behind);
+  gyre_list_init(&channel->file_writes.behind);
   return loop->slots[fd].channel = channel;
 }
 
@@ -239,6 +241,11 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
       gyre_cancel(loop, head_of(lanes[i]));
   if (!gyre_list_empty(&channel->files)) /* a worker may have finished with them */
     mailbox_collect_jobs(loop);
+  /* The first of a line may be among the polls, and precedes those behind it. */
+  if (channel->file_reads.first)
+    gyre_cancel(loop, channel->file_reads.first);
+  if (channel->file_writes.first)
+    gyre_cancel(loop, channel->file_writes.first);
   cancel_all(loop, &channel->files);
   if (attached && loop->backend->type->release_fd && !waits_for_disk(channel))
     loop->backend->type->release_fd(loop->backend, channel->fd);

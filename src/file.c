@@ -61,8 +61,8 @@ static bool terminal_read_times_out(int fd) {
 }
 
 /* Pipes, terminals and sockets can keep a worker for ever, beyond the reach of a cancel. */
-static bool can_wait_for_ever(int fd, bool reads) {
-  switch (file_type(fd)) {
+static bool can_wait_for_ever(int fd, mode_t type, bool reads) {
+  switch (type) {
   case S_IFIFO:
     return true;
   case S_IFCHR:
@@ -119,11 +119,36 @@ void file_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
   gyre_list_append(&loop->files_queued, &op->source.link);
 }
 
-void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
-  op_finish(loop, op, result);
+/* NULL unless it is a read or a write at the position. */
+static struct line *line_of(const gyre_loop *loop, const gyre_op *op) {
+  int kind = op->request.kind;
+  if (op->request.offset >= 0 || (kind != GYRE_REQUEST_READ && kind != GYRE_REQUEST_WRITE))
+    return NULL;
   struct channel *channel = channel_of(loop, op);
+  return kind == GYRE_REQUEST_READ ? &channel->file_reads : &channel->file_writes;
+}
+
+static void call_next_in_line(gyre_loop *loop, struct line *line) {
+  gyre_link *next = gyre_list_pop(&line->behind);
+  line->first = next ? GYRE_CONTAINER_OF(next, gyre_op, source.link) : NULL;
+  if (next)
+    gyre_list_append(&loop->files_queued, next);
+}
+
+/* Lets whatever waited for the operation go on. */
+static void leave_channel(gyre_loop *loop, gyre_op *op) {
+  struct channel *channel = channel_of(loop, op);
+  struct line *line = line_of(loop, op);
+  gyre_list_remove(&op->fd_link);
+  if (line && line->first == op)
+    call_next_in_line(loop, line);
   if (channel)
     resume_close(loop, channel);
+}
+
+void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  leave_channel(loop, op);
+  op_finish(loop, op, result);
 }
 
 /* Whether no earlier operation is under way on the fd, or waits for it to be ready. */
@@ -150,10 +175,9 @@ static ssize_t try_cache(gyre_loop *loop, const gyre_op *op) {
   }
 }
 
-static bool needs_gate(const gyre_request *request) {
+static bool needs_gate(const gyre_request *request, mode_t type) {
   bool reads = request->kind == GYRE_REQUEST_READ;
-  if ((!reads && request->kind != GYRE_REQUEST_WRITE) || request->offset >= 0 ||
-      request->length == 0 || !can_wait_for_ever(request->fd, reads))
+  if (request->length == 0 || !can_wait_for_ever(request->fd, type, reads))
     return false;
   int flags = fcntl(request->fd, F_GETFL);
   int wrong_mode = reads ? O_WRONLY : O_RDONLY;
@@ -164,8 +188,7 @@ static bool needs_gate(const gyre_request *request) {
  * but vmsplice reads it without waiting. That would merge packets, so it gets only an empty one. */
 static ssize_t try_empty_fifo(const gyre_request *request) {
   int fd = request->fd, waiting;
-  if (request->kind != GYRE_REQUEST_READ || file_type(fd) != S_IFIFO ||
-      (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY || ioctl(fd, FIONREAD, &waiting) != 0 ||
+  if ((fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY || ioctl(fd, FIONREAD, &waiting) != 0 ||
       waiting > 0)
     return -EAGAIN;
   ssize_t result =
@@ -173,8 +196,8 @@ static ssize_t try_empty_fifo(const gyre_request *request) {
   return result < 0 ? -EAGAIN : result;
 }
 
-static void wait_at_gate(gyre_loop *loop, gyre_op *op) {
-  ssize_t result = is_first_on_fd(loop, op) ? try_empty_fifo(&op->request) : -EAGAIN;
+static void wait_at_gate(gyre_loop *loop, gyre_op *op, mode_t type) {
+  ssize_t result = type == S_IFIFO ? try_empty_fifo(&op->request) : -EAGAIN;
   if (result != -EAGAIN) {
     file_finish(loop, op, result);
     return;
@@ -185,11 +208,22 @@ static void wait_at_gate(gyre_loop *loop, gyre_op *op) {
 }
 
 static void start_file_op(gyre_loop *loop, gyre_op *op) {
+  struct line *line = line_of(loop, op);
+  if (line && line->first && line->first != op) {
+    gyre_list_append(&line->behind, &op->source.link);
+    return;
+  }
   ssize_t result = try_cache(loop, op);
   if (result != -EAGAIN) {
     file_finish(loop, op, result);
-  } else if (needs_gate(&op->request)) {
-    wait_at_gate(loop, op);
+    return;
+  }
+  /* Workers would mix up a stream's bytes, and readiness vouches for only one call. */
+  mode_t type = line ? file_type(op->request.fd) : 0;
+  if (line && type != S_IFREG && type != S_IFBLK)
+    line->first = op;
+  if (line && needs_gate(&op->request, type)) {
+    wait_at_gate(loop, op, type);
   } else {
     gyre_list_append(&loop->files_flying, &op->source.link);
     /* A backend would copy cached bytes on this thread too. */

@@ -2,7 +2,8 @@
  * Operations inside the core.
  *
  * An fd's channel lists its operations. Those on sockets queue in two lanes, and only a lane's head
- * is with the backend, so order holds whatever the backend does. File operations run side by side.
+ * is with the backend, so order holds whatever the backend does. File operations run side by side,
+ * except the reads, and the writes, of a pipe or the like, which stand in two lines.
  */
 #ifndef GYRE_OP_H
 #define GYRE_OP_H
@@ -32,11 +33,17 @@ struct lane {
   uint8_t vain_wakes; /* in a row, after which its call would still have blocked */
 };
 
+struct line {
+  gyre_op *first;   /* under way */
+  gyre_link behind; /* through their `source.link` */
+};
+
 struct channel {
   int fd;
   struct lane reading, writing;
   gyre_link polls; /* operations that wait for events, in no order */
   gyre_link files; /* file operations */
+  struct line file_reads, file_writes;
   gyre_op *closer; /* waits for `files` to empty */
   /* The sends that are leaving together. */
   gyre_op batch;

@@ -342,3 +342,47 @@ TEST(a_worker_that_has_finished_keeps_no_fd_busy) {
   run();
   assert_int_equal(result_of(&call), 1);
 }
+
+TEST(one_byte_sends_only_one_of_the_waiting_reads_to_a_worker) {
+  struct call reads[WORKERS + 1] = {0};
+  int fds[2];
+  assert_ok(pipe(fds));
+  for (size_t i = 0; i < COUNT_OF(reads); i++)
+    START(&reads[i], read, fds[0], blocks[i], 1, -1);
+  turns(2);
+  assert_ok(gyre_cancel(loop, &reads[1].op));
+  assert_int_equal(write(fds[1], "ab", 2), 2);
+  assert_int_equal(result_of(&reads[0]), 1);
+  assert_int_equal(result_of(&reads[2]), 1);
+  assert_int_equal(blocks[0][0], 'a');
+  assert_int_equal(blocks[2][0], 'b');
+  assert_sleeps();
+  discard_both(fds);
+  run();
+  for (size_t i = 1; i < COUNT_OF(reads); i++)
+    assert_int_equal(reads[i].result, i == 2 ? 1 : -ECANCELED);
+}
+
+static void assert_writes_keep_their_order(const int fds[2]) {
+  enum { WRITES = 100 };
+  static struct call writes[WRITES];
+  for (int round = 0; round < 20; round++) {
+    for (int i = 0; i < WRITES; i++) {
+      blocks[0][i] = (char)i;
+      START(&writes[i], write, fds[1], &blocks[0][i], 1, -1);
+    }
+    for (int i = 0; i < WRITES; i++)
+      assert_int_equal(result_of(&writes[i]), 1);
+    assert_int_equal(read(fds[0], blocks[1], WRITES), WRITES);
+    assert_memory_equal(blocks[1], blocks[0], WRITES);
+  }
+  discard_both(fds);
+}
+
+TEST(writes_to_a_socket_or_a_pipe_keep_their_order) {
+  int fds[2];
+  make_socket_pair(fds);
+  assert_writes_keep_their_order(fds);
+  assert_ok(pipe(fds));
+  assert_writes_keep_their_order(fds);
+}
