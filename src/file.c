@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <termios.h>
 
+enum { NO_FILE_TYPE = 0 }; /* an eventfd, a timerfd, inotify and the like */
+
 static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
   return op->request.fd >= 0 ? loop->slots[op->request.fd].channel : NULL;
 }
@@ -69,6 +71,8 @@ static bool can_wait_for_ever(int fd, mode_t type, bool reads) {
     return !reads || !terminal_read_times_out(fd);
   case S_IFSOCK:
     return !socket_times_out(fd, reads);
+  case NO_FILE_TYPE:
+    return reads;
   default:
     return false;
   }
@@ -196,8 +200,18 @@ static ssize_t try_empty_fifo(const gyre_request *request) {
   return result < 0 ? -EAGAIN : result;
 }
 
+/* Some of these cannot be read at all, or not into so small a buffer, and say so without waiting.
+ */
+static ssize_t try_typeless_file(const gyre_request *request) {
+  const struct iovec piece = {request->buffer, request->length};
+  ssize_t result = RETRY_SYSCALL(preadv2(request->fd, &piece, 1, -1, RWF_NOWAIT));
+  return result >= 0 || result == -EINVAL ? result : -EAGAIN;
+}
+
 static void wait_at_gate(gyre_loop *loop, gyre_op *op, mode_t type) {
-  ssize_t result = type == S_IFIFO ? try_empty_fifo(&op->request) : -EAGAIN;
+  ssize_t result = type == S_IFIFO        ? try_empty_fifo(&op->request)
+                   : type == NO_FILE_TYPE ? try_typeless_file(&op->request)
+                                          : -EAGAIN;
   if (result != -EAGAIN) {
     file_finish(loop, op, result);
     return;

@@ -4,6 +4,8 @@
 
 #include <linux/magic.h>
 #include <stdio.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/statfs.h>
 #include <termios.h>
@@ -385,4 +387,21 @@ TEST(writes_to_a_socket_or_a_pipe_keep_their_order) {
   assert_writes_keep_their_order(fds);
   assert_ok(pipe(fds));
   assert_writes_keep_their_order(fds);
+}
+
+TEST(a_read_that_waits_on_an_eventfd_or_the_like_can_be_ended) {
+  const int fds[] = {eventfd(0, 0), inotify_init()};
+  assert_true(inotify_add_watch(fds[1], ".", IN_CREATE) >= 0);
+  for (int i = 0; i < 2; i++) {
+    assert_int_equal(DO(read, fds[0], blocks, 1, -1), -EINVAL);
+    START(&call, read, fds[i], blocks, BLOCK_BYTES, -1);
+    assert_sleeps();
+    assert_ok(gyre_release_fd(loop, fds[i]));
+    assert_int_equal(result_of(&call), -ECANCELED);
+    START(&call, read, fds[i], blocks, BLOCK_BYTES, -1);
+    turns(2);
+    assert_ok(i == 0 ? eventfd_write(fds[0], 1) : mkdir("folder", 0700));
+    assert_true(result_of(&call) >= 8);
+  }
+  discard_both(fds);
 }
