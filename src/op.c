@@ -18,7 +18,7 @@ static int start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre
     return -EBUSY;
   int error = 0;
   struct channel *channel = NULL;
-  if (request->fd != AT_FDCWD || !names_a_directory(request->kind)) {
+  if (request->fd >= 0 || !names_a_directory(request->kind)) {
     if (!(channel = channel_open(loop, request->fd, &error)))
       return error;
     if (channel->closer)

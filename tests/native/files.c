@@ -405,3 +405,10 @@ TEST(a_read_that_waits_on_an_eventfd_or_the_like_can_be_ended) {
   }
   discard_both(fds);
 }
+
+TEST(an_absolute_path_needs_no_directory) {
+  assert_ok(DO(statx, -1, "/", 0, STATX_TYPE, &about));
+  assert_ok(DO(close, (int)DO(openat, -1, "/", O_RDONLY, 0)));
+  assert_int_equal(DO(statx, -1, ".", 0, STATX_TYPE, &about), -EBADF);
+  assert_int_equal(DO(openat, -1, ".", O_RDONLY, 0), -EBADF);
+}
