@@ -36,7 +36,7 @@ static bool is_awaited(const gyre_loop *loop) {
 
 /* Out of line, so that the usual post saves no registers. */
 __attribute__((noinline)) static void announce(gyre_loop *loop, const gyre_job *job) {
-  if (is_awaited(loop))
+  if (is_awaited(loop) && backend_is_ours(loop))
     embed_signal(loop);
   if (is_observed(loop))
     observe_submission(loop, &job->source);

@@ -156,3 +156,20 @@ TEST(a_child_has_a_pool_of_its_own_without_the_parents_jobs) {
   assert_true(gates[1].entered);
   gyre_pool_shutdown();
 }
+
+static void ignore_job(gyre_loop *unused UNUSED, gyre_job *job UNUSED, int status UNUSED) {
+}
+
+static void post_a_job(void) {
+  gyre_job job = {0};
+  gyre_job_post(loop, &job, 0, ignore_job);
+  run();
+}
+
+TEST(a_job_that_a_child_posts_does_not_rouse_the_parents_embedder) {
+  int fd = gyre_loop_fd(loop);
+  turns(3);
+  run_in_child(post_a_job);
+  turns(3);
+  assert_false(is_readable(fd));
+}
