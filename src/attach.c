@@ -42,10 +42,7 @@ static void close_backends(gyre_loop *loop, bool forked) {
 }
 
 void detach_backend(gyre_loop *loop) {
-  bool forked = loop->epoch != fork_epoch();
-  if (forked)
-    atomic_store(&loop->mailbox.senders, 0);
-  close_backends(loop, forked);
+  close_backends(loop, loop->epoch != fork_epoch());
   embed_close(loop);
   mailbox_close(loop);
 }

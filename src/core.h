@@ -45,8 +45,8 @@ struct mailbox {
   char before[64];
   _Atomic(gyre_link *) finished_jobs; /* a stack, linked through `next` */
   atomic_bool has_mail;
-  atomic_bool asleep;  /* a sender must write to `fd` */
-  atomic_uint senders; /* threads that may still touch the loop */
+  atomic_bool asleep;       /* a sender must write to `fd` */
+  _Atomic uint64_t senders; /* threads that may still touch the loop: see wake.c */
   int fd;
   char after[64];
 };

@@ -22,9 +22,21 @@ int mailbox_open(gyre_loop *loop) {
   return gyre_watcher_start(loop, &loop->wake_watcher, fd, GYRE_IN | GYRE_EDGE | GYRE_HINT, NULL);
 }
 
+/* `senders` has the fork epoch above its count, since the threads that a parent counted do not
+ * exist in a child, while the child's own may send before its loop has noticed the fork. */
+static uint64_t own_senders(uint64_t senders) {
+  uint64_t none = fork_epoch() << 32;
+  return senders >> 32 == none >> 32 ? senders : none;
+}
+
+static void enter(struct mailbox *mailbox) {
+  uint64_t senders = atomic_load_explicit(&mailbox->senders, memory_order_relaxed);
+  while (!atomic_compare_exchange_weak(&mailbox->senders, &senders, own_senders(senders) + 1))
+    continue;
+}
+
 static void await_senders(const gyre_loop *loop) {
-  /* In a forked child, the count may include threads that do not exist. */
-  while (atomic_load(&loop->mailbox.senders) > 0 && loop->epoch == fork_epoch())
+  while ((uint32_t)own_senders(atomic_load(&loop->mailbox.senders)) > 0)
     sched_yield();
 }
 
@@ -49,7 +61,7 @@ void mailbox_ring_and_leave(struct mailbox *mailbox) {
 
 struct mailbox *mailbox_put_job(gyre_job *job) {
   struct mailbox *mailbox = &job->loop->mailbox;
-  atomic_fetch_add_explicit(&mailbox->senders, 1, memory_order_relaxed);
+  enter(mailbox);
   gyre_link *top = atomic_load_explicit(&mailbox->finished_jobs, memory_order_relaxed);
   do
     job->source.link.next = top;
@@ -75,7 +87,7 @@ void gyre_async_send(gyre_async *async) {
     return;
   /* Once `value` is set, the callback may run and free `async`. */
   struct mailbox *mailbox = &async->loop->mailbox;
-  atomic_fetch_add_explicit(&mailbox->senders, 1, memory_order_relaxed);
+  enter(mailbox);
   __atomic_exchange_n(&async->source.value, 1, __ATOMIC_SEQ_CST);
   mailbox_ring_and_leave(mailbox);
 }
@@ -94,7 +106,10 @@ void gyre_async_stop(gyre_loop *loop, gyre_async *async) {
 void mailbox_forget_sends(gyre_loop *loop) {
   GYRE_LIST_EACH (link, &loop->asyncs)
     __atomic_store_n(&GYRE_CONTAINER_OF(link, gyre_source, link)->value, 0, __ATOMIC_RELAXED);
-  atomic_store(&loop->mailbox.has_mail, atomic_load(&loop->mailbox.finished_jobs) != NULL);
+  /* In two steps, as a worker of the child may finish a job in between. */
+  atomic_store(&loop->mailbox.has_mail, false);
+  if (atomic_load(&loop->mailbox.finished_jobs))
+    atomic_store(&loop->mailbox.has_mail, true);
 }
 
 /* In async_round.state. */

@@ -2,6 +2,7 @@
 #include "tools.h"
 
 #include <poll.h>
+#include <pthread.h>
 
 static int fds[2], own[2];
 static struct probe probe;
@@ -172,4 +173,35 @@ TEST(a_job_that_a_child_posts_does_not_rouse_the_parents_embedder) {
   run_in_child(post_a_job);
   turns(3);
   assert_false(is_readable(fd));
+}
+
+static gyre_async asyncs[20000];
+static atomic_bool sending;
+
+static void *send_all(void *unused) {
+  for (size_t i = 0; i < COUNT_OF(asyncs); i++) {
+    gyre_async_send(&asyncs[i]);
+    sending = true;
+  }
+  return unused;
+}
+
+static void run_while_a_thread_sends(void) {
+  pthread_t thread;
+  assert_ok(pthread_create(&thread, NULL, send_all, NULL));
+  while (!sending)
+    sched_yield();
+  turns(1);
+  assert_ok(pthread_join(thread, NULL));
+  turns(1);
+  assert_int_equal(wake_ups, COUNT_OF(asyncs));
+  assert_ok(gyre_loop_destroy(loop));
+}
+
+TEST(a_thread_of_the_child_may_send_while_the_loop_notices_the_fork) {
+  wake_ups = 0;
+  for (size_t i = 0; i < COUNT_OF(asyncs); i++)
+    gyre_async_start(loop, &asyncs[i], count_wake_up);
+  for (int round = 0; round < 30; round++)
+    run_in_child(run_while_a_thread_sends);
 }
