@@ -77,9 +77,19 @@ int attach_backend(gyre_loop *loop) {
   return fail_with(error, "cannot set up a loop: %s", strerror(-error));
 }
 
+/* What the parent's workers had not finished never calls back here, so nothing may wait for it. */
+static void leave_parent(gyre_loop *loop) {
+  loop->forked_epoch = fork_epoch();
+  detach_backend(loop);
+  mailbox_collect_jobs(loop);
+  files_forget_pool(loop);
+  loop->unfinished -= loop->pooled;
+  loop->pooled = 0;
+}
+
 bool backend_is_ours(gyre_loop *loop) {
-  if (UNLIKELY(loop->epoch != fork_epoch()) && loop->backend)
-    detach_backend(loop);
+  if (UNLIKELY(loop->epoch != fork_epoch()) && loop->forked_epoch != fork_epoch())
+    leave_parent(loop);
   return loop->backend != NULL;
 }
 

@@ -56,6 +56,7 @@ struct gyre_loop {
   uint64_t clock_step_ns;
   size_t references;
   size_t unfinished; /* operations and jobs that await their callback */
+  size_t pooled;     /* those of them that the pool has not handed back */
   bool stopping;
   struct observer *observer; /* NULL unless the loop is timed or traced */
 
@@ -73,8 +74,9 @@ struct gyre_loop {
   gyre_backend *side;    /* an epoll set for the watches that the backend declines */
   int side_fd;
   bool side_watched, side_ready, side_only;
-  bool redo_wait; /* work changed hands during the wait */
-  uint64_t epoch;
+  bool redo_wait;        /* work changed hands during the wait */
+  uint64_t epoch;        /* of the process that made the kernel objects */
+  uint64_t forked_epoch; /* of the last child that left its parent's behind */
 
   struct slot *slots;
   size_t slot_count;

@@ -45,6 +45,7 @@ void file_to_pool(gyre_loop *loop, gyre_op *op) {
   op->progress = OP_POOLED;
   loop->counters.file_ops_pooled++;
   int error = pool_submit(&op->job, 0);
+  loop->pooled += error == 0;
   if (error) /* A close that failed this way would leak its fd. */
     file_finish(loop, op,
                 op->request.kind == GYRE_REQUEST_CLOSE ? call_blocking(&op->request) : error);
@@ -272,6 +273,7 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
   if (op->progress & OP_FLYING) {
     loop->backend->type->cancel(loop->backend, &op->request);
   } else if (!(op->progress & OP_POOLED) || pool_withdraw(&op->job)) {
+    loop->pooled -= (op->progress & OP_POOLED) != 0;
     if (op->progress & OP_GATED)
       slot_mark(loop, op->request.fd);
     file_complete(loop, op, -ECANCELED);
@@ -282,4 +284,15 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
 void files_forget_backend(gyre_loop *loop) {
   GYRE_LIST_EACH (link, &loop->files_flying)
     file_complete(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), -ECANCELED);
+}
+
+void files_forget_pool(gyre_loop *loop) {
+  for (size_t fd = 0; fd < loop->slot_count; fd++) {
+    const struct channel *channel = loop->slots[fd].channel;
+    if (!channel)
+      continue;
+    GYRE_LIST_EACH (link, &channel->files)
+      if (op_of_fd_link(link)->progress & OP_POOLED)
+        leave_channel(loop, op_of_fd_link(link));
+  }
 }

@@ -13,6 +13,7 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
     return -EINVAL;
   if (source_active(&job->source))
     return -EBUSY;
+  backend_is_ours(loop); /* or a forked child would take this job for its parent's */
   job->run = run;
   job->callback = callback;
   job->loop = loop;
@@ -25,6 +26,7 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
   if (error)
     return error;
   begin(loop, job, flags);
+  loop->pooled++;
   loop->counters.file_ops_pooled += (flags & GYRE_JOB_FILE) != 0;
   return 0;
 }

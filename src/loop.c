@@ -78,6 +78,7 @@ int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
 }
 
 int gyre_loop_destroy(gyre_loop *loop) {
+  backend_is_ours(loop); /* a forked child awaits nothing from its parent's pool */
   if (loop->unfinished > 0)
     return -EBUSY;
   /* A closed ring lets go of its files only later. */

@@ -97,5 +97,6 @@ void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
 void file_cancel(gyre_loop *loop, gyre_op *op);
 void files_forget_backend(gyre_loop *loop);
+void files_forget_pool(gyre_loop *loop);
 
 #endif

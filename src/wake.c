@@ -122,6 +122,7 @@ bool mailbox_collect_jobs(gyre_loop *loop) {
        link = next) {
     next = link->next;
     gyre_list_prepend(&finished, link);
+    loop->pooled--;
   }
   bool found = !gyre_list_empty(&finished);
   for (gyre_link *link; (link = gyre_list_pop(&finished));) {

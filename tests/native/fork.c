@@ -205,3 +205,38 @@ TEST(a_thread_of_the_child_may_send_while_the_loop_notices_the_fork) {
   for (int round = 0; round < 30; round++)
     run_in_child(run_while_a_thread_sends);
 }
+
+static void close_what_the_parent_writes(void) {
+  struct call closer = {0};
+  struct gate gate = {.open = true};
+  gyre_unref(loop, &call.op.source);
+  for (int i = 0; i < 2; i++)
+    gyre_unref(loop, &gates[i].job.source);
+  submit_gate(&gate, 0);
+  assert_ok(gyre_close(loop, &closer.op, fds[1], record));
+  run();
+  assert_int_equal(closer.callbacks, 1);
+  assert_int_equal(gate.callbacks, 1);
+  assert_int_equal(call.callbacks + gates[0].callbacks + gates[1].callbacks, 0);
+  gyre_pool_shutdown();
+  destroy_at_once();
+}
+
+TEST(a_child_does_not_wait_for_what_the_parents_pool_has) {
+  assert_ok(gyre_pool_configure(1, NULL));
+  memset(gates, 0, sizeof gates);
+  call.callbacks = 0;
+  for (int i = 0; i < 2; i++)
+    submit_gate(&gates[i], 0);
+  await_flag(&gates[0].entered);
+  make_socket_pair(fds);
+  assert_ok(gyre_write(loop, &call.op, fds[1], "x", 1, -1, record));
+  turns(2);
+  run_in_child(destroy_at_once);
+  run_in_child(close_what_the_parent_writes);
+  gates[0].open = gates[1].open = true;
+  run();
+  assert_int_equal(result_of(&call), 1);
+  discard_both(fds);
+  gyre_pool_shutdown();
+}
