@@ -103,6 +103,7 @@ struct gyre_loop {
 
   struct settings settings;
   bool pins_ports, tries_cache;
+  bool reads_ahead; /* the backend may hold bytes, which a receive that went around it would skip */
   uint64_t busy_poll_ns;
   char *wanted_backend;
   const char *backend_name;

@@ -67,10 +67,8 @@ void embed_signal(gyre_loop *loop) {
   loop->embed_signalled = true;
 }
 
-/* Bytes that the backend has read ahead would be skipped by a receive that went around it. */
 static bool side_takes_over(const gyre_loop *loop) {
-  return loop->side && !loop->side_only &&
-         (loop->embed_backend_fd < 0 || !gyre_loop_setting(loop, "multishot_recv", 0));
+  return loop->side && !loop->side_only && (loop->embed_backend_fd < 0 || !loop->reads_ahead);
 }
 
 static void hand_over_to_side(gyre_loop *loop) {

@@ -28,6 +28,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
     return error;
   loop->pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
   loop->tries_cache = gyre_loop_setting(loop, "cached_files", 1);
+  loop->reads_ahead = gyre_loop_setting(loop, "multishot_recv", 0);
   loop->busy_poll_ns = (uint64_t)gyre_loop_setting(loop, "busy_poll_us", 0) * NS_PER_US;
   loop->clock_step_ns = options->clock_step_ns;
   gyre_update_time(loop);

@@ -214,7 +214,7 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   if (UNLIKELY(!backend_is_ours(loop)))
     error = attach_backend(loop);
   else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
-           loop->chose_backend)
+           loop->chose_backend && !loop->reads_ahead)
     error = fall_back_to_epoll(loop, "the loop keeps moving between threads");
   int slept = error ? error : gather(loop, may_wait, observed);
   if (slept < 0)

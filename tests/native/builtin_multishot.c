@@ -110,3 +110,30 @@ TEST(bytes_taken_ahead_survive_a_change_of_thread) {
   assert_notes("a b c");
   finish(fds);
 }
+
+static void receive_on_ever_new_threads(gyre_options options) {
+  int fds[2];
+  pthread_t thread;
+  gyre_loop *own = loop;
+  options.size = sizeof options;
+  assert_ok(gyre_loop_create(&options, &loop));
+  make_socket_pair(fds);
+  assert_int_equal(write(fds[1], "abcdefgh", 8), 8);
+  assert_ok(shutdown(fds[1], SHUT_WR));
+  for (int i = 0; i < 8; i++) {
+    assert_ok(pthread_create(&thread, NULL, receive_one_byte, &fds[0]));
+    assert_ok(pthread_join(thread, NULL));
+  }
+  finish(fds);
+  assert_ok(gyre_loop_destroy(loop));
+  loop = own;
+  assert_notes("a b c d e f g h");
+}
+
+TEST(auto_leaves_no_bytes_behind_in_a_ring) {
+  receive_on_ever_new_threads((gyre_options){.backend = "auto", .settings = "multishot_recv"});
+}
+
+TEST(shuffle_sends_no_receive_around_the_bytes_taken_ahead) {
+  receive_on_ever_new_threads((gyre_options){.backend = "shuffle", .settings = "multishot_recv"});
+}
