@@ -98,6 +98,8 @@ static int modify(struct entry *entry, const struct epoll_event *event) {
   if (entry->wanted.events & EPOLLEXCLUSIVE)
     return -EINVAL;
   entry->wanted = *event;
+  if (event->events & EPOLLONESHOT) /* the new shot finds whatever still holds */
+    entry->gathered = 0;
   return entry_arm(entry, entry->watcher.fd, 0);
 }
 

@@ -244,3 +244,20 @@ TEST(an_fd_that_the_loop_released_or_found_closed_leaves_the_set) {
   assert_fails(gyre_watch_ctl(set, EPOLL_CTL_DEL, copy, NULL), EBADF);
   end();
 }
+
+static void arm_again(gyre_loop *unused UNUSED, gyre_hook *hook) {
+  change(fds[0], EPOLLOUT | EPOLLONESHOT, 0);
+  gyre_hook_stop(loop, hook);
+}
+
+TEST(a_one_shot_watch_armed_again_before_the_wait_returns_fires_once) {
+  begin(NULL);
+  gyre_hook check = {0};
+  assert_ok(gyre_hook_start(loop, &check, GYRE_PHASE_CHECK, arm_again));
+  add_watch(set, fds[0], EPOLLOUT | EPOLLONESHOT);
+  int count = 0;
+  for (int i = 0; i < 3; i++)
+    count += events_of_wait(set) != 0;
+  assert_int_equal(count, 1);
+  end();
+}
