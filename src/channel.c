@@ -70,12 +70,16 @@ static void settle(gyre_loop *loop, struct channel *channel, gyre_op *op, ssize_
     op_finish(loop, op, result);
 }
 
-/* A request keeps its file open for a while after the process has died, and with it the port. */
 static bool may_offer(gyre_loop *loop, const struct channel *channel, const struct lane *lane) {
   if (!loop->backend->type->submit || loop->side_only)
     return false;
+  if (head_of(lane)->request.kind == GYRE_REQUEST_CONNECT)
+    return !channel->reading.flying;
+  /* Such a socket uses up the bytes before it finds its receiver full, so a ring's second try
+   * would send an empty message. */
   if (lane == &channel->writing)
-    return head_of(lane)->request.kind != GYRE_REQUEST_CONNECT || !channel->reading.flying;
+    return !(slot_classify(loop, channel->fd) & SLOT_LOCAL_MESSAGES);
+  /* A request keeps its file open for a while after the process has died, and with it the port. */
   return loop->pins_ports || !(slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT);
 }
 

@@ -34,10 +34,11 @@ enum {
   SLOT_DIRTY = 1,      /* on the list that the next flush goes through */
   SLOT_AFRESH = 2,     /* to be watched again even if its events are the same */
   SLOT_IN_SIDE = 4,    /* the backend declined it */
-  SLOT_CLASSIFIED = 8, /* the two flags below are known */
+  SLOT_CLASSIFIED = 8, /* the three flags below are known */
   SLOT_STREAM = 16,
   SLOT_HOLDS_PORT = 32,
-  SLOT_NONBLOCKING = 64,
+  SLOT_LOCAL_MESSAGES = 64, /* neither a stream nor IP */
+  SLOT_NONBLOCKING = 128,
 };
 
 /* What other threads touch, on cache lines of its own. */

@@ -36,6 +36,11 @@ void slot_mark(gyre_loop *loop, int fd) {
   loop->last_dirty = fd;
 }
 
+static bool is_ip(int fd) {
+  int domain = socket_option(fd, SO_DOMAIN);
+  return domain == AF_INET || domain == AF_INET6;
+}
+
 uint8_t slot_classify(gyre_loop *loop, int fd) {
   struct slot *slot = &loop->slots[fd];
   if (!(slot->flags & SLOT_CLASSIFIED)) {
@@ -43,6 +48,8 @@ uint8_t slot_classify(gyre_loop *loop, int fd) {
     slot->flags |= SLOT_CLASSIFIED | (type == SOCK_STREAM ? SLOT_STREAM : 0);
     if (type == SOCK_DGRAM || (type != 0 && socket_option(fd, SO_ACCEPTCONN)))
       slot->flags |= SLOT_HOLDS_PORT;
+    if (type != 0 && type != SOCK_STREAM && !is_ip(fd))
+      slot->flags |= SLOT_LOCAL_MESSAGES;
   }
   return slot->flags;
 }

@@ -2,6 +2,7 @@
 #include "tools.h"
 
 #include <stdlib.h>
+#include <sys/un.h>
 
 enum { SENDS = 48, PIECES = 64, BYTES = 1 << 20 };
 
@@ -146,4 +147,26 @@ TEST(a_lost_peer_fails_every_waiting_send_in_order) {
     }
     discard(fds[1]);
   }
+}
+
+/* The kernel has copied such a datagram by the time it finds the receiver full. */
+TEST(a_datagram_that_waits_for_a_local_receiver_arrives_whole) {
+  const struct sockaddr_un address = {AF_UNIX, "receiver"};
+  char text[] = "abcdef";
+  const struct iovec whole = {text, 6};
+  struct call waiting = {0};
+  int ends[2];
+  for (int i = 0; i < 2; i++)
+    ends[i] = socket(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  assert_ok(bind(ends[0], (const struct sockaddr *)&address, sizeof address));
+  assert_ok(connect(ends[1], (const struct sockaddr *)&address, sizeof address));
+  size_t before = 0;
+  while (write(ends[1], "x", 1) == 1)
+    before++;
+  assert_ok(gyre_send(loop, &waiting.op, ends[1], &whole, 1, record));
+  assert_sleeps();
+  assert_int_equal(drain(ends[0]), before);
+  assert_int_equal(result_of(&waiting), 6);
+  assert_int_equal(read(ends[0], text, sizeof text), 6);
+  discard_both(ends);
 }
