@@ -21,4 +21,10 @@ static inline uv_buf_t *buffers_copy(uv_buf_t room[INLINE_BUFFERS], const uv_buf
   return copy ? memcpy(copy, buffers, count * sizeof *buffers) : NULL;
 }
 
+static inline void buffers_drop(const uv_buf_t room[INLINE_BUFFERS], uv_buf_t **copy) {
+  if (*copy && *copy != room)
+    mem_free(*copy);
+  *copy = NULL;
+}
+
 #endif

@@ -175,6 +175,7 @@ struct request {
 };
 OVERLAY(request, uv_req_t);
 
+/* Callbacks find their buffers again through a request's own copy of the array. */
 enum { INLINE_BUFFERS = 4 };
 
 struct write {
@@ -183,13 +184,17 @@ struct write {
   uv_stream_t *send_handle;
   uv_stream_t *stream;
   gyre_link link;
+  unsigned next;
   uv_buf_t *buffers; /* `inline_buffers`, or allocated */
-  unsigned next, count;
+  unsigned count;
   int status;
   uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(write, uv_write_t);
 PINNED(write, stream, offsetof(uv_write_t, handle));
+PINNED(write, buffers, 112);
+PINNED(write, count, 120);
+PINNED(write, inline_buffers, 128);
 
 /* ---- UDP ---- */
 
@@ -213,12 +218,16 @@ struct udp_send {
   uv_udp_send_cb callback;
   gyre_link link;
   struct sockaddr_storage address;
-  uv_buf_t *buffers; /* `inline_buffers`, or allocated */
   unsigned count;
+  uv_buf_t *buffers; /* `inline_buffers`, or allocated */
   int status;
+  uint64_t unused;
   uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(udp_send, uv_udp_send_t);
+PINNED(udp_send, count, 224);
+PINNED(udp_send, buffers, 232);
+PINNED(udp_send, inline_buffers, 256);
 PINNED(udp_send, callback, offsetof(uv_udp_send_t, cb));
 
 /* ---- Terminals ---- */
@@ -285,13 +294,15 @@ struct fs {
   const char **names;
   bool owns_path;
   bool bars_cache; /* it counts in the loop's file_changes */
-  uv_buf_t inline_buffers[4];
+  uint64_t unused[2];
+  uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(fs, uv_fs_t);
 PINNED(fs, type, offsetof(uv_fs_t, fs_type));
 PINNED(fs, statbuf, offsetof(uv_fs_t, statbuf));
 PINNED(fs, new_path, 272);
 PINNED(fs, buffers, 296);
+PINNED(fs, inline_buffers, 376);
 
 struct directory {
   uv_dirent_t *entries;

@@ -79,10 +79,10 @@ static size_t consume(struct stream *stream, struct write *write, size_t sent) {
     stream->write_queue_size -= share;
     sent -= share;
     buffer->len -= share;
-    if (buffer->len > 0) {
+    if (share > 0) /* an empty buffer may be NULL */
       buffer->base += share;
+    if (buffer->len > 0)
       return 0;
-    }
   } while (++write->next < write->count && sent > 0);
   if (write->next == write->count)
     finish_write(stream, write, 0);
@@ -171,8 +171,7 @@ void stream_run_write_callbacks(struct stream *stream) {
     struct write *write = write_at(link);
     stream->write_queue_size -=
         buffers_size(&write->buffers[write->next], write->count - write->next);
-    if (write->buffers != write->inline_buffers)
-      mem_free(write->buffers);
+    buffers_drop(write->inline_buffers, &write->buffers);
     transfer_end(stream->handle.loop, write, write->status);
     if (write->callback)
       write->callback((uv_write_t *)write, write->status);

@@ -66,8 +66,7 @@ static void run_callbacks(struct udp *udp) {
     struct udp_send *send = send_at(gyre_list_pop(&udp->sends));
     udp->send_queue_size -= buffers_size(send->buffers, send->count);
     udp->send_queue_count--;
-    if (send->buffers != send->inline_buffers)
-      mem_free(send->buffers);
+    buffers_drop(send->inline_buffers, &send->buffers);
     transfer_end(udp->handle.loop, send, send->status);
     if (send->callback)
       send->callback((uv_udp_send_t *)send, send->status);

@@ -1,6 +1,8 @@
 /* The memory that a file request owns, and its getters. */
 #include "fs.h"
 
+#include "buffers.h"
+
 /* One allocation holds both paths. A synchronous call borrows them, unless it writes to one. */
 int fs_keep_paths(struct fs *fs, const char *path, const char *new_path) {
   if (!path)
@@ -37,9 +39,7 @@ int fs_keep_buffers(struct fs *fs, const uv_buf_t *buffers, unsigned count) {
 }
 
 void fs_drop_buffers(struct fs *fs) {
-  if (fs->buffers && fs->buffers != fs->inline_buffers)
-    mem_free(fs->buffers);
-  fs->buffers = NULL;
+  buffers_drop(fs->inline_buffers, &fs->buffers);
 }
 
 static void drop_result(struct fs *fs) {
