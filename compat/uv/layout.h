@@ -48,6 +48,7 @@ struct loop {
   bool coalesces_writes;
   bool held_by_handles;
   bool traced;
+  bool running;
   unsigned file_changes;     /* requests with the pool that may change a file */
   struct fd_use *fd_uses;    /* the others, by fd; made on first use */
   struct notifier *notifier; /* for fs events; made on first use */

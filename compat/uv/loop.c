@@ -37,7 +37,8 @@ int uv_loop_close(uv_loop_t *outside) {
     return 0;
   signals_close(outside);
   fs_events_close(loop);
-  int error = gyre_loop_destroy(loop->core);
+  /* A callback may close its own loop. The run stands on the core, and destroys it on return. */
+  int error = loop->running ? 0 : gyre_loop_destroy(loop->core);
   if (error)
     return error;
   loop->core = NULL;
@@ -95,12 +96,19 @@ int uv_loop_configure(uv_loop_t *loop, uv_loop_option option, ...) {
 
 int uv_run(uv_loop_t *outside, uv_run_mode mode) {
   struct loop *loop = loop_of(outside);
+  gyre_loop *core = loop->core;
+  bool nested = loop->running;
+  loop->running = true;
   follow_active_handles(loop);
-  int alive = gyre_run(loop->core, (gyre_run_mode)mode);
+  int alive = gyre_run(core, (gyre_run_mode)mode);
   if (alive < 0) { /* any value that this returned would mean "run me again" or "all done" */
     fprintf(stderr, "gyre: %s\n", gyre_last_error());
     abort();
   }
+  if (loop->core == core)
+    loop->running = nested;
+  else if (!nested)
+    gyre_loop_destroy(core);
   if (loop->stop_flag)
     loop->stop_flag = 0;
   return alive;

@@ -21,6 +21,22 @@ TEST(a_loop_keeps_its_data_and_closes_only_when_empty) {
   assert_ok(uv_loop_close(&other));
 }
 
+static void close_own_loop(uv_handle_t *handle) {
+  note("closed:%d", uv_loop_close(handle->loop));
+}
+
+TEST(the_last_close_callback_may_close_the_loop) {
+  since_libuv(52); /* a libuv built with assertions poisons a closed loop */
+  uv_loop_t other;
+  int fds = count_open_fds();
+  assert_ok(uv_loop_init(&other));
+  assert_ok(uv_timer_init(&other, &timer));
+  uv_close((uv_handle_t *)&timer, close_own_loop);
+  assert_ok(uv_run(&other, UV_RUN_DEFAULT));
+  assert_notes("closed:0");
+  assert_int_equal(count_open_fds(), fds);
+}
+
 TEST(the_default_loop_is_one_and_can_be_made_again) {
   for (int round = 0; round < 2; round++) {
     assert_non_null(uv_default_loop());
