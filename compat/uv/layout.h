@@ -49,6 +49,7 @@ struct loop {
   bool held_by_handles;
   bool traced;
   bool running;
+  uint64_t closed_now_ms;    /* its time, once it has no core */
   unsigned file_changes;     /* requests with the pool that may change a file */
   struct fd_use *fd_uses;    /* the others, by fd; made on first use */
   struct notifier *notifier; /* for fs events; made on first use */

@@ -35,6 +35,7 @@ int uv_loop_close(uv_loop_t *outside) {
     return UV_EBUSY;
   if (!loop->core)
     return 0;
+  loop->closed_now_ms = uv_now(outside);
   signals_close(outside);
   fs_events_close(loop);
   /* A callback may close its own loop. The run stands on the core, and destroys it on return. */
@@ -97,6 +98,8 @@ int uv_loop_configure(uv_loop_t *loop, uv_loop_option option, ...) {
 int uv_run(uv_loop_t *outside, uv_run_mode mode) {
   struct loop *loop = loop_of(outside);
   gyre_loop *core = loop->core;
+  if (!core)
+    return 0;
   bool nested = loop->running;
   loop->running = true;
   follow_active_handles(loop);
@@ -116,7 +119,8 @@ int uv_run(uv_loop_t *outside, uv_run_mode mode) {
 
 void uv_stop(uv_loop_t *loop) {
   loop_of(loop)->stop_flag = 1;
-  gyre_stop(core_of(loop));
+  if (core_of(loop))
+    gyre_stop(core_of(loop));
 }
 
 int uv_loop_alive(const uv_loop_t *loop) {
@@ -127,11 +131,14 @@ int uv_loop_alive(const uv_loop_t *loop) {
 }
 
 uint64_t uv_now(const uv_loop_t *loop) {
-  return gyre_now_ns(core_of(loop)) / NS_PER_MS;
+  return core_of(loop) ? gyre_now_ns(core_of(loop)) / NS_PER_MS : loop_of(loop)->closed_now_ms;
 }
 
 void uv_update_time(uv_loop_t *loop) {
-  gyre_update_time(core_of(loop));
+  if (core_of(loop))
+    gyre_update_time(core_of(loop));
+  else
+    loop_of(loop)->closed_now_ms = uv_hrtime() / NS_PER_MS;
 }
 
 int uv_backend_fd(const uv_loop_t *loop) {

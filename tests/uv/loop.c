@@ -37,6 +37,20 @@ TEST(the_last_close_callback_may_close_the_loop) {
   assert_int_equal(count_open_fds(), fds);
 }
 
+TEST(a_closed_loop_tells_the_time_and_has_nothing_to_run) {
+  since_libuv(52); /* a libuv built with assertions poisons a closed loop */
+  uv_loop_t other;
+  assert_ok(uv_loop_init(&other));
+  uint64_t before_ms = uv_now(&other);
+  assert_ok(uv_loop_close(&other));
+  assert_int_equal(uv_now(&other), before_ms);
+  sleep_ms(3);
+  uv_update_time(&other);
+  assert_true(uv_now(&other) > before_ms);
+  uv_stop(&other);
+  assert_ok(uv_run(&other, UV_RUN_DEFAULT));
+}
+
 TEST(the_default_loop_is_one_and_can_be_made_again) {
   for (int round = 0; round < 2; round++) {
     assert_non_null(uv_default_loop());
