@@ -102,6 +102,8 @@ int uv_run(uv_loop_t *outside, uv_run_mode mode) {
     return 0;
   bool nested = loop->running;
   loop->running = true;
+  if (loop->stop_flag) /* between runs only the flag counts, as a program may clear it */
+    gyre_stop(core);
   follow_active_handles(loop);
   int alive = gyre_run(core, (gyre_run_mode)mode);
   if (alive < 0) { /* any value that this returned would mean "run me again" or "all done" */
@@ -119,7 +121,7 @@ int uv_run(uv_loop_t *outside, uv_run_mode mode) {
 
 void uv_stop(uv_loop_t *loop) {
   loop_of(loop)->stop_flag = 1;
-  if (core_of(loop))
+  if (core_of(loop) && loop_of(loop)->running)
     gyre_stop(core_of(loop));
 }
 
@@ -147,7 +149,7 @@ int uv_backend_fd(const uv_loop_t *loop) {
 }
 
 int uv_backend_timeout(const uv_loop_t *loop) {
-  int64_t timeout_ns = uv_loop_alive(loop) ? gyre_timeout_ns(core_of(loop)) : 0;
+  int64_t timeout_ns = uv_loop_alive(loop) && !loop->stop_flag ? gyre_timeout_ns(core_of(loop)) : 0;
   return timeout_ns < 0 ? -1 : (int)(timeout_ns / NS_PER_MS);
 }
 

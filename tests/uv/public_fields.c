@@ -27,6 +27,20 @@ TEST(lowering_active_handles_lets_the_loop_end) {
   assert_notes("");
 }
 
+TEST(between_runs_the_stop_flag_decides) {
+  static uv_timer_t timer;
+  assert_ok(uv_timer_init(loop, &timer));
+  assert_ok(uv_timer_start(&timer, on_timer, 1, 0));
+  loop->stop_flag = 1;
+  assert_int_equal(uv_backend_timeout(loop), 0);
+  assert_true(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("");
+  uv_stop(loop);
+  loop->stop_flag = 0;
+  assert_false(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("timer");
+}
+
 static char words[] = "hello";
 static const uv_buf_t pieces[] = {{words, 2}, {words + 2, 3}};
 
