@@ -63,6 +63,25 @@ TEST(a_callback_may_stop_handles_that_share_its_watch) {
   assert_events("2:a:R");
 }
 
+static void restart(uv_fs_event_t *event, const char *name, int kinds, int status) {
+  note_event(event, name, kinds, status);
+  assert_ok(uv_fs_event_stop(event));
+  if (strcmp(name, "c") != 0)
+    assert_ok(uv_fs_event_start(event, restart, ".", 0));
+}
+
+TEST(a_callback_that_restarts_its_handle_loses_no_event) {
+  watch(0, ".", restart);
+  assert_ok(mkdir("a", 0700));
+  assert_ok(mkdir("b", 0700));
+  assert_ok(mkdir("c", 0700));
+  assert_events("0:a:R 0:b:R 0:c:R");
+  assert_ok(mkdir("unwatched", 0700));
+  watch(1, ".", note_event);
+  assert_ok(mkdir("d", 0700));
+  assert_events("1:d:R");
+}
+
 TEST(an_event_handle_starts_once_and_knows_its_path) {
   char path[8];
   size_t size = sizeof path;

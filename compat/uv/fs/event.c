@@ -16,6 +16,7 @@ enum {
 struct notifier {
   gyre_watcher watcher; /* watcher.fd is the instance, or -1 */
   unsigned forks;
+  int watch_at_hand;          /* whose event is being delivered, or 0 */
   gyre_link round;            /* the handles that have yet to hear of the event at hand */
   gyre_link buckets[BUCKETS]; /* all others that are active, by watch number */
 };
@@ -40,6 +41,12 @@ static struct fs_event *find_user(struct notifier *notifier, int watch) {
   return event ? event : find_in(&notifier->round, watch);
 }
 
+/* A watch outlasts its own callbacks, so one that stops and starts again loses no queued event. */
+static void drop_watch_if_unused(struct notifier *notifier, int watch) {
+  if (watch >= 0 && watch != notifier->watch_at_hand && !find_user(notifier, watch))
+    inotify_rm_watch(notifier->watcher.fd, watch);
+}
+
 static void deliver(struct notifier *notifier, const struct inotify_event *change) {
   gyre_link *bucket = bucket_of(notifier, change->wd);
   GYRE_LIST_EACH (link, bucket) {
@@ -56,10 +63,13 @@ static void deliver(struct notifier *notifier, const struct inotify_event *chang
            change->len ? change->name : basename(event_of_link(notifier->round.next)->path));
   int events = (change->mask & CHANGES ? UV_CHANGE : 0) |
                (change->mask & ~(uint32_t)CHANGES ? UV_RENAME : 0);
+  notifier->watch_at_hand = change->wd;
   for (gyre_link *link; (link = gyre_list_pop(&notifier->round));) {
     gyre_list_append(bucket, link);
     event_of_link(link)->callback((uv_fs_event_t *)event_of_link(link), name, events, 0);
   }
+  notifier->watch_at_hand = 0;
+  drop_watch_if_unused(notifier, change->wd);
 }
 
 static void on_changes(gyre_loop *core, gyre_watcher *watcher, int events) {
@@ -119,11 +129,6 @@ static int add_watch(struct loop *loop, const char *path) {
   if (error || (error = open_instance(loop)))
     return error;
   return (int)or_error(inotify_add_watch(loop->notifier->watcher.fd, path, CHANGES | RENAMES));
-}
-
-static void drop_watch_if_unused(struct notifier *notifier, int watch) {
-  if (watch >= 0 && !find_user(notifier, watch))
-    inotify_rm_watch(notifier->watcher.fd, watch);
 }
 
 int uv_fs_event_init(uv_loop_t *loop, uv_fs_event_t *handle) {
