@@ -112,7 +112,7 @@ void pool_prepare(void);
 void timer_close(struct handle *handle);
 void hook_close(struct handle *handle);
 void async_close(struct handle *handle);
-/* Queues the close callback. uv_close does, unless an fs poll handle still has a request out. */
+/* Queues the close callback. uv_close does, unless an fs poll handle still has a survey. */
 void handle_queue_closed(struct handle *handle);
 
 /* fs/event.c: its part of uv_loop_fork and uv_loop_close. */

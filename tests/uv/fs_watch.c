@@ -204,6 +204,22 @@ TEST(closing_waits_for_the_request_under_way) {
   assert_notes("closed");
 }
 
+static void note_type(uv_handle_t *handle) {
+  note("%s", uv_handle_type_name(handle->type));
+}
+
+TEST(a_poll_closes_a_turn_after_the_handles_closed_with_it) {
+  assert_ok(uv_fs_event_init(loop, events));
+  assert_ok(uv_fs_poll_init(loop, &poller));
+  assert_ok(uv_fs_poll_start(&poller, note_change, ".", 100000));
+  while (loop->active_reqs.count > 0)
+    uv_run(loop, UV_RUN_ONCE);
+  uv_close((uv_handle_t *)events, note_type);
+  uv_close((uv_handle_t *)&poller, note_type);
+  assert_events("fs_event");
+  assert_events("fs_poll");
+}
+
 TEST(an_unreferenced_poll_lets_the_loop_end) {
   assert_ok(uv_fs_poll_init(loop, &poller));
   assert_ok(uv_fs_poll_start(&poller, note_change, ".", 100000));

@@ -1,8 +1,8 @@
 /*
  * uv_fs_poll_t: a stat request at intervals.
  *
- * Each start makes a survey. One that is stopped with its request under way lives on until that
- * returns, and the handle's close callback waits for it.
+ * Each start makes a survey. A stopped one lives on until the close phase after its last request,
+ * and the handle's close callback comes a turn later, behind those of handles closed with it.
  */
 #include "fs.h"
 
@@ -14,6 +14,7 @@ struct survey {
   uv_fs_poll_cb callback;
   uint64_t interval_ms, asked_ms;
   gyre_timer timer; /* inactive from asking until the answer has been dealt with */
+  gyre_hook retirement;
   uv_fs_t request;
   int status; /* of the last request */
   uv_stat_t seen;
@@ -30,6 +31,22 @@ static void discard(struct survey *survey) {
     place = &(*place)->older;
   *place = survey->older;
   mem_free(survey);
+}
+
+static void on_retired(gyre_loop *core, gyre_hook *hook) {
+  (void)core;
+  struct survey *survey = GYRE_CONTAINER_OF(hook, struct survey, retirement);
+  struct fs_poll *poll = survey->poll;
+  discard(survey);
+  if (!poll->surveys && handle_is_closing(&poll->handle))
+    handle_queue_closed(&poll->handle);
+}
+SERVES_ALL(on_retired, uv_fs_poll_t);
+
+static void retire(struct survey *survey) {
+  gyre_loop *core = core_of(survey->poll->handle.loop);
+  gyre_timer_stop(core, &survey->timer);
+  gyre_defer_close(core, &survey->retirement, on_retired);
 }
 
 static bool same_time(uv_timespec_t left, uv_timespec_t right) {
@@ -70,17 +87,13 @@ static void schedule(struct survey *survey) {
 
 static void on_answer(uv_fs_t *request) {
   struct survey *survey = GYRE_CONTAINER_OF(request, struct survey, request);
-  struct fs_poll *poll = survey->poll;
   uv_fs_req_cleanup(request);
   if (is_current(survey))
     report_change(survey);
-  if (is_current(survey)) {
+  if (is_current(survey))
     schedule(survey);
-    return;
-  }
-  discard(survey);
-  if (!poll->surveys && handle_is_closing(&poll->handle))
-    handle_queue_closed(&poll->handle);
+  else
+    retire(survey);
 }
 
 static int ask(struct survey *survey) {
@@ -134,10 +147,8 @@ int uv_fs_poll_stop(uv_fs_poll_t *handle) {
   if (!handle_is_active(&poll->handle))
     return 0;
   handle_stop(&poll->handle);
-  if (gyre_active(&poll->surveys->timer.source)) {
-    gyre_timer_stop(core_of(handle->loop), &poll->surveys->timer);
-    discard(poll->surveys);
-  }
+  if (gyre_active(&poll->surveys->timer.source))
+    retire(poll->surveys);
   return 0;
 }
 
