@@ -75,6 +75,7 @@ static inline bool handle_is_closing(const struct handle *handle) {
 /* Keeps `data`, and clears the job. */
 static inline void request_init(struct request *request, uv_req_type type) {
   request->type = type;
+  request->cancelled = false;
   memset(&request->job, 0, sizeof request->job);
 }
 

@@ -173,6 +173,7 @@ PINNED(pipe, bound_name, 256);
 struct request {
   void *data;
   uv_req_type type;
+  bool cancelled;
   gyre_job job; /* for those that can go to the pool */
 };
 OVERLAY(request, uv_req_t);

@@ -58,6 +58,15 @@ int uv_queue_work(uv_loop_t *loop, uv_work_t *req, uv_work_cb work_cb,
   return request_submit(loop, request, 0, run_work, finish_work);
 }
 
+/* It succeeds again for as long as the callback is still to come. */
+static int cancel(struct request *request) {
+  if (request->cancelled && gyre_active(&request->job.source))
+    return 0;
+  int error = gyre_job_cancel(&request->job);
+  request->cancelled = !error;
+  return error;
+}
+
 int uv_cancel(uv_req_t *req) {
   switch (req->type) {
   case UV_FS:
@@ -65,7 +74,7 @@ int uv_cancel(uv_req_t *req) {
   case UV_GETNAMEINFO:
   case UV_RANDOM:
   case UV_WORK:
-    return gyre_job_cancel(&request_of(req)->job);
+    return cancel(request_of(req));
   default:
     return UV_EINVAL;
   }

@@ -117,6 +117,16 @@ TEST(only_queued_work_can_be_cancelled) {
   release_pool();
 }
 
+TEST(a_second_cancel_succeeds_and_adds_no_callback) {
+  occupy_pool();
+  assert_ok(uv_queue_work(loop, &work, block, note_work));
+  assert_ok(uv_cancel((uv_req_t *)&work));
+  assert_ok(uv_cancel((uv_req_t *)&work));
+  RUN_UNTIL(loop->active_reqs.count == WORKERS);
+  release_pool();
+  assert_notes("work:-125,4");
+}
+
 static void send_and_make(uv_work_t *request, int status) {
   (void)request, (void)status;
   note("work");
