@@ -121,13 +121,19 @@ static int spawn(struct process *process, const uv_process_options_t *options,
     error = prepare_fd(&options->stdio[i], &plumbing->ours[i], &plumbing->theirs[i]);
   /* A program that fails to start still leaves its pipes open, and Node.js reads them to EOF. */
   int start_error = error ? error : start_process(process, options, plumbing);
+  int opened = 0;
   for (int i = 0; i < options->stdio_count; i++) {
     if (plumbing->ours[i] < 0)
       continue;
     close(plumbing->theirs[i]);
     if (error || (error = open_our_end(&options->stdio[i], plumbing->ours[i])))
       close(plumbing->ours[i]);
+    else
+      opened = i + 1;
   }
+  for (int i = 0; error && i < opened; i++)
+    if (plumbing->ours[i] >= 0)
+      stream_close(stream_of(options->stdio[i].data.stream));
   return error ? error : start_error;
 }
 

@@ -135,6 +135,18 @@ TEST(bad_stdio_is_refused) {
   expect_failure(&options, UV_EBADF);
 }
 
+TEST(a_pipe_that_is_given_twice_is_left_closed) {
+  since_libuv(45);
+  int fd;
+  uv_process_options_t options = shell("read line; exit 3");
+  pipe_at(0, DUPLEX);
+  stdio[1] = stdio[0];
+  assert_int_equal(uv_spawn(loop, &process, &options), UV_EBUSY);
+  assert_int_equal(uv_fileno((uv_handle_t *)&output, &fd), UV_EBADF);
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("exit3");
+}
+
 TEST(the_child_gets_its_directory_environment_and_path) {
   assert_ok(mkdir("bin", 0755));
   static const char script[] = "echo $WORD ${PWD##*/} ${HOME-unset}"; /* with no #! line */
