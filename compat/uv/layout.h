@@ -99,12 +99,13 @@ PINNED(handle, flags, 88);
 struct timer {
   struct handle handle;
   uv_timer_cb callback;
-  uint64_t repeat_ms;
-  uint64_t unused[2];
+  uint64_t unused[3];
   uint64_t due_ms; /* Node.js reads it for its diagnostics */
+  uint64_t repeat_ms;
 };
 OVERLAY(timer, uv_timer_t);
 PINNED(timer, due_ms, 128);
+PINNED(timer, repeat_ms, 136);
 
 /* Idle, prepare and check handles. */
 struct phase_hook {
@@ -146,15 +147,17 @@ struct stream {
   gyre_watcher watcher; /* watcher.fd is the stream's fd, or -1 */
   gyre_link writes;
   gyre_link finished_writes;
-  int delayed_error;
-  int accepted_fd;
   bool listens;
   bool not_a_socket;
   bool awaits_room; /* for a connect, or for writes that were not tried or did not fit */
+  int unused;
+  int delayed_error;
+  int accepted_fd;
 };
 OVERLAY(stream, uv_stream_t);
 PINNED(stream, read_cb, offsetof(uv_stream_t, read_cb));
 PINNED(stream, watcher.fd, 184);
+PINNED(stream, accepted_fd, 236);
 
 struct pipe {
   union {

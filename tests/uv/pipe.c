@@ -26,7 +26,10 @@ TEST(a_named_server_accepts_and_removes_its_name) {
   turn();
   assert_notes("connection:0");
   assert_ok(uv_pipe_init(loop, &accepted.as.pipe, 0));
+  int waiting_fd = server.accepted_fd;
   assert_ok(uv_accept((uv_stream_t *)&server, &accepted.as.stream));
+  assert_int_equal(accepted.as.stream.io_watcher.fd, waiting_fd);
+  assert_int_equal(server.accepted_fd, -1);
   start_counting(&accepted);
   RUN_UNTIL(accepted.bytes == 1);
   assert_ok(uv_pipe_getpeername(&client, name, &size));

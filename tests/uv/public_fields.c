@@ -41,6 +41,13 @@ TEST(between_runs_the_stop_flag_decides) {
   assert_notes("timer");
 }
 
+TEST(a_timer_shows_its_repeat) {
+  static uv_timer_t timer;
+  assert_ok(uv_timer_init(loop, &timer));
+  assert_ok(uv_timer_start(&timer, on_timer, 30000, 7));
+  assert_int_equal(timer.repeat, 7);
+}
+
 static char words[] = "hello";
 static const uv_buf_t pieces[] = {{words, 2}, {words + 2, 3}};
 
@@ -77,6 +84,7 @@ static void on_written(uv_write_t *request, int status) {
 
 static void on_transferred(uv_fs_t *request) {
   assert_int_equal(request->result, 5);
+  assert_int_equal(request->nbufs, 0);
   uv_fs_req_cleanup(request);
   note_pieces(request->bufs, request->bufsml);
 }

@@ -39,6 +39,8 @@ int fs_keep_buffers(struct fs *fs, const uv_buf_t *buffers, unsigned count) {
 }
 
 void fs_drop_buffers(struct fs *fs) {
+  if (fs->buffers)
+    fs->count = 0;
   buffers_drop(fs->inline_buffers, &fs->buffers);
 }
 
