@@ -243,7 +243,7 @@ int uv_shutdown(uv_shutdown_t *req, uv_stream_t *handle, uv_shutdown_cb cb) {
   transfer_begin(handle->loop, req, stream_fd(stream));
   stream->shutting_down = req;
   stream->handle.flags &= ~(unsigned)HANDLE_WRITABLE;
-  if (!stream->connecting && gyre_list_empty(&stream->writes))
+  if (gyre_list_empty(&stream->writes))
     stream_defer(stream);
   return 0;
 }

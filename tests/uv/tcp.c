@@ -135,6 +135,24 @@ static void try_to_write(uv_connect_t *request, int status) {
   note("try:%d", uv_try_write(request->handle, &(uv_buf_t){&byte, 1}, 1));
 }
 
+TEST(a_shutdown_brings_a_finished_connect_into_the_pending_phase) {
+  static uv_prepare_t prepare = {.data = (void *)"prepare"};
+  static uv_tcp_t tcp;
+  static uv_connect_t connecting;
+  static uv_shutdown_t shutting_down;
+  struct sockaddr_in listening;
+  int listener = make_listener(&listening);
+  assert_ok(uv_prepare_init(loop, &prepare));
+  assert_ok(uv_prepare_start(&prepare, note_prepare));
+  assert_ok(uv_tcp_init(loop, &tcp));
+  assert_ok(uv_tcp_connect(&connecting, &tcp, (struct sockaddr *)&listening, note_connect));
+  assert_int_equal(events_of(tcp.io_watcher.fd, POLLOUT, 5000), POLLOUT);
+  assert_ok(uv_shutdown(&shutting_down, (uv_stream_t *)&tcp, NULL));
+  turn();
+  assert_notes("connect:0 prepare");
+  close(listener);
+}
+
 TEST(closing_cancels_a_connect) {
   int listener = make_listener(&address);
   connect_client(try_to_write);
