@@ -194,7 +194,7 @@ GYRE_API int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyr
 GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback);
 /* -EBUSY once a worker has taken the job. */
 GYRE_API int gyre_job_cancel(gyre_job *job);
-/* At most 1,024 threads, 4 by default, started on demand. `name` may be NULL, and is copied. */
+/* At most 1,024 threads, 4 by default. The first job starts them. `name` may be NULL. */
 GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
 /* Whether a job submitted now would start without queueing, or behind nothing but brief jobs that
  * more than one worker is free to run. Doing such a job yourself changes no order that is certain.
@@ -361,7 +361,7 @@ typedef struct gyre_counters {
   uint64_t file_ops;
   uint64_t file_ops_pooled; /* those that needed a worker */
 
-  /* The rest count only after gyre_measure_time. */
+  /* These count only after gyre_measure_time. */
   uint64_t phase_ns[GYRE_PHASE_CLOSE + 1]; /* by gyre_phase; the poll phase includes wait_ns */
   uint64_t wait_ns;                        /* time in the backend's wait, asleep or not */
   uint64_t callbacks;
@@ -375,6 +375,10 @@ typedef struct gyre_counters {
   uint64_t pool_jobs;    /* jobs and file operations that a worker has taken */
   uint64_t pool_wait_ns; /* the sum of their times in its queue */
   uint64_t pool_wait_max_ns;
+
+  /* These always count: the jobs and wake-ups among `events` that were not a poll phase's first. */
+  uint64_t shared_events;
+  uint64_t shared_events_waiting;
 } gyre_counters;
 
 /* Fills the first `size` bytes of `out`. Fields that this release lacks read as 0. */

@@ -30,10 +30,7 @@ static size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int directi
 
 /* Cuts the pieces down to the backend's limit, and returns how many remain. */
 size_t limit_pieces(gyre_loop *loop, int fd, struct iovec *pieces, size_t count) {
-  size_t length = 0;
-  for (size_t i = 0; i < count; i++)
-    length += pieces[i].iov_len;
-  length = transfer_limit(loop, fd, length, GYRE_OUT);
+  size_t length = transfer_limit(loop, fd, size_of_pieces(pieces, count), GYRE_OUT);
   for (size_t i = 0; i < count; i++) {
     if (pieces[i].iov_len >= length) {
       pieces[i].iov_len = length;
@@ -53,7 +50,7 @@ ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int 
 
 static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
   loop->counters.io_calls++;
-  if (message->msg_iovlen == 1 && !message->msg_name && !message->msg_controllen)
+  if (is_plain_message(message))
     return RETRY_SYSCALL(send(fd, message->msg_iov->iov_base, message->msg_iov->iov_len, flags));
   return RETRY_SYSCALL(sendmsg(fd, message, flags));
 }

@@ -1,14 +1,5 @@
-/* Joins the sends at the head of a lane into one sendmsg. A send's `result` counts what has left.
- */
+/* Joins the sends at the head of a lane into one sendmsg. Their `result` counts what has left. */
 #include "op.h"
-
-static size_t size_of_send(const gyre_op *op) {
-  const struct iovec *pieces = op->request.name;
-  size_t size = 0;
-  for (size_t i = 0; i < op->request.length; i++)
-    size += pieces[i].iov_len;
-  return size;
-}
 
 /* Appends what the send has left. Pieces that touch in memory become one. */
 static size_t append_rest(struct iovec *out, size_t count, const gyre_op *op) {
@@ -85,7 +76,7 @@ void batch_settle(gyre_loop *loop, struct channel *channel, ssize_t result) {
     if (left-- == 0)
       break;
     gyre_op *op = op_of_fd_link(link);
-    size_t missing = size_of_send(op) - (size_t)op->result;
+    size_t missing = size_of_pieces(op->request.name, op->request.length) - (size_t)op->result;
     size_t share = sent < missing ? sent : missing;
     op->result += (ssize_t)share;
     sent -= share;

@@ -12,9 +12,7 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
-/* Copying more than this would hold up the loop for longer than a hand-off costs. */
-enum { READ_MAX_BYTES = 512 << 10 };
-/* So would many reads in a row. */
+/* Many reads in a row would hold up the loop as one large read does. */
 enum { TURN_MAX_BYTES = 4 << 20 };
 enum { SECTOR_BYTES = 512 };
 enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
@@ -148,7 +146,7 @@ int gyre_try_close(gyre_loop *loop, int fd) {
   if (!at_once)
     return -EAGAIN;
   loop->counters.io_calls++;
-  return close(fd) == 0 || errno == EINTR ? 0 : -errno;
+  return close_fd(fd);
 }
 
 /* A short count is final at the end of a file, and on a pipe or the like. Elsewhere it only says
@@ -204,10 +202,8 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_
                       int64_t offset) {
   if (!loop->tries_cache || count > IOV_MAX)
     return -EAGAIN;
-  size_t length = 0;
-  for (size_t i = 0; i < count; i++)
-    length = add_saturating(length, pieces[i].iov_len);
-  if (length == 0 || length > READ_MAX_BYTES || copied_enough(loop) ||
+  size_t length = size_of_pieces(pieces, count);
+  if (length == 0 || length > COPY_MAX_BYTES || copied_enough(loop) ||
       would_go_to_disk(loop, fd, length))
     return -EAGAIN;
   ssize_t result = read_with(loop, fd, pieces, count, offset, RWF_NOWAIT);

@@ -29,10 +29,6 @@ void channel_free(struct channel *channel) {
   gyre_free(channel);
 }
 
-static struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
-  return loop->slots[op->request.fd].channel;
-}
-
 /* A poll is in no lane, and neither is a file operation that waits for readiness. */
 static bool is_in_lane(const gyre_op *op) {
   return op->request.kind != GYRE_REQUEST_POLL && !op_is_file(op);
@@ -79,8 +75,7 @@ static bool may_offer(gyre_loop *loop, const struct channel *channel, const stru
    * would send an empty message. */
   if (lane == &channel->writing)
     return !(slot_classify(loop, channel->fd) & SLOT_LOCAL_MESSAGES);
-  /* A request keeps its file open for a while after the process has died, and with it the port. */
-  return loop->pins_ports || !(slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT);
+  return !slot_must_stay_unpinned(loop, channel->fd);
 }
 
 /* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
@@ -136,8 +131,7 @@ static uint32_t events_awaited(const gyre_op *op) {
   return (op->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT) | GYRE_ERR | GYRE_HUP;
 }
 
-/* Readiness that does not help may last, as an unread error queue does. Then only a change counts.
- */
+/* Readiness that does not help, such as an unread error queue, may last. Then only edges count. */
 static uint32_t lane_interest(const struct lane *lane, uint32_t awaited) {
   return lane->parked ? awaited | (lane->vain_wakes == VAIN_WAKES_MAX ? GYRE_EDGE : 0) : 0;
 }
@@ -149,8 +143,7 @@ uint32_t channel_interest(gyre_loop *loop, const struct channel *channel) {
     events |= GYRE_HINT;
   GYRE_LIST_EACH (link, &channel->polls)
     events |= events_awaited(op_of_fd_link(link));
-  if (events && loop->side && !loop->pins_ports &&
-      (slot_classify(loop, channel->fd) & SLOT_HOLDS_PORT))
+  if (events && slot_must_stay_unpinned(loop, channel->fd))
     events |= GYRE_UNPINNED;
   return events;
 }

@@ -181,6 +181,7 @@ void embed_signal(gyre_loop *loop);
 int slot_reserve(gyre_loop *loop, int fd);
 void slot_mark(gyre_loop *loop, int fd);
 uint8_t slot_classify(gyre_loop *loop, int fd);
+bool slot_must_stay_unpinned(gyre_loop *loop, int fd);
 void slot_disarm(gyre_loop *loop, int fd);
 void slot_forget_file(gyre_loop *loop, int fd);
 void slots_flush(gyre_loop *loop);

@@ -57,6 +57,11 @@ static inline gyre_op *op_of_fd_link(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_op, fd_link);
 }
 
+/* NULL for a path with no directory fd. */
+static inline struct channel *channel_of(const gyre_loop *loop, const gyre_op *op) {
+  return op->request.fd >= 0 ? loop->slots[op->request.fd].channel : NULL;
+}
+
 static inline bool op_is_file(const gyre_op *op) {
   return op->request.kind >= GYRE_REQUEST_CLOSE && op->request.kind <= GYRE_REQUEST_STATX;
 }
@@ -88,6 +93,11 @@ void batch_settle(gyre_loop *loop, struct channel *channel, ssize_t result);
 /* attempt.c */
 ssize_t attempt_socket_op(gyre_loop *loop, gyre_op *op);
 size_t limit_pieces(gyre_loop *loop, int fd, struct iovec *pieces, size_t count);
+
+/* gate.c */
+bool needs_gate(const gyre_request *request, mode_t type);
+/* The result of a call that would not wait although its fd is not ready, or else -EAGAIN. */
+ssize_t try_before_gate(const gyre_request *request, mode_t type);
 
 /* file.c */
 void file_add(gyre_loop *loop, struct channel *channel, gyre_op *op);

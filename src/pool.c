@@ -1,5 +1,5 @@
 /*
- * The worker pool: one queue for the process, and threads that start on demand.
+ * The worker pool: one queue for the process, and threads that start with its first job.
  *
  * At most one sleeping worker is on its way to the queue at a time, and it calls the next when it
  * leaves a job behind. A burst thus costs the submitter one wake-up. A slow job waits its turn in
@@ -9,6 +9,7 @@
 
 #include <pthread.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 
@@ -32,6 +33,7 @@ static struct {
   atomic_uint brief_load; /* brief jobs count here instead */
   char name[16];
   unsigned calls;
+  sigset_t mask; /* of the thread that started the pool */
   pthread_t threads[THREADS_MAX + THREADS_MAX / 2];
 } pool = {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
@@ -83,6 +85,7 @@ static int start_thread(void) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
+  pthread_attr_setsigmask_np(&attributes, &pool.mask);
   int error = pthread_create(&pool.threads[pool.thread_count], &attributes, work, NULL);
   pthread_attr_destroy(&attributes);
   pool.thread_count += error == 0;
@@ -90,28 +93,35 @@ static int start_thread(void) {
   return -error;
 }
 
-/* Now and then a new thread or the longest sleeper gets its turn, so that even one job at a time
- * reaches every worker in the end. A libuv program may wait for that. */
+/* All at once, as a thread inherits much that the program may change later. One is enough. */
+static int start_pool(void) {
+  int error = 0;
+  pthread_sigmask(SIG_BLOCK, NULL, &pool.mask);
+  while (!error && pool.thread_count < pool.size)
+    error = start_thread();
+  return pool.thread_count > 0 ? 0 : error;
+}
+
+/* Now and then the longest sleeper gets its turn, so that even one job at a time reaches every
+ * worker in the end. A libuv program may wait for that. */
 static void rotate_workers(void) {
-  if (pool.thread_count < pool.size) {
-    start_thread();
-  } else if (!gyre_list_empty(&pool.sleepers)) {
-    gyre_link *longest = pool.sleepers.prev;
-    gyre_list_remove(longest);
-    gyre_list_prepend(&pool.sleepers, longest);
-  }
+  if (gyre_list_empty(&pool.sleepers))
+    return;
+  gyre_link *longest = pool.sleepers.prev;
+  gyre_list_remove(longest);
+  gyre_list_prepend(&pool.sleepers, longest);
 }
 
 /* Unlocks, and sees to it that a worker comes if a job can start. */
 static void call_worker_and_unlock(void) {
   gyre_link *sleeper = NULL;
-  if (!pool.calling && startable_queue() && ++pool.calls % CALLS_PER_ROTATION == 0)
-    rotate_workers();
   if (!pool.calling && startable_queue()) {
+    if (++pool.calls % CALLS_PER_ROTATION == 0)
+      rotate_workers();
     sleeper = gyre_list_pop(&pool.sleepers);
     if (sleeper)
       pool.calling = true;
-    else
+    else if (pool.thread_count < pool.size + pool.running_slow + !gyre_list_empty(&pool.slow_queue))
       start_thread(); /* if that fails, the job waits for a thread that exists */
   }
   unlock_pool();
@@ -179,7 +189,7 @@ int pool_submit(gyre_job *job, unsigned flags) {
     pool.forks_handled = pthread_atfork(lock_pool, unlock_pool, reset_in_child) == 0;
   int error = pool.forks_handled ? 0 : -ENOMEM;
   if (!error && pool.thread_count == 0)
-    error = start_thread();
+    error = start_pool();
   if (error) {
     unlock_pool();
     return error;

@@ -54,6 +54,11 @@ uint8_t slot_classify(gyre_loop *loop, int fd) {
   return slot->flags;
 }
 
+/* A request keeps its file open for a while after the process has died, and with it the port. */
+bool slot_must_stay_unpinned(gyre_loop *loop, int fd) {
+  return loop->side && !loop->pins_ports && (slot_classify(loop, fd) & SLOT_HOLDS_PORT);
+}
+
 static void set_armed(gyre_loop *loop, struct slot *slot, uint32_t events) {
   loop->armed_count += (size_t)(events != 0) - (size_t)(slot->armed != 0);
   slot->armed = events;

@@ -16,6 +16,8 @@
 #define NS_PER_S 1000000000
 
 enum { ERROR_TEXT_SIZE = 384 };
+/* Copying more than this on the loop's thread would hold it up for longer than a hand-off costs. */
+enum { COPY_MAX_BYTES = 512 << 10 };
 
 /* Sets the text of gyre_last_error, and returns `error`. */
 int fail_with(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
@@ -49,6 +51,24 @@ static inline int socket_option(int fd, int name) {
 
 static inline uint64_t add_saturating(uint64_t a, uint64_t b) {
   return a + b < a ? UINT64_MAX : a + b;
+}
+
+/* SIZE_MAX if the sum overflows. */
+static inline size_t size_of_pieces(const struct iovec *pieces, size_t count) {
+  size_t size = 0;
+  for (size_t i = 0; i < count; i++)
+    size = add_saturating(size, pieces[i].iov_len);
+  return size;
+}
+
+/* Whether send(2), the cheaper call, can carry it. */
+static inline bool is_plain_message(const struct msghdr *message) {
+  return message->msg_iovlen == 1 && !message->msg_name && !message->msg_controllen;
+}
+
+/* The fd is gone even after EINTR. */
+static inline int close_fd(int fd) {
+  return close(fd) == 0 || errno == EINTR ? 0 : -errno;
 }
 
 static inline struct timespec timespec_of(int64_t ns) {

@@ -76,7 +76,7 @@ uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher) {
   uint32_t events = (watcher->events & ~(uint32_t)(GYRE_LAST | GYRE_ONESHOT)) | GYRE_ERR;
   if (loop->pins_ports)
     return events & ~(uint32_t)GYRE_UNPINNED;
-  if (!(events & GYRE_HINT) && loop->side && (slot_classify(loop, watcher->fd) & SLOT_HOLDS_PORT))
+  if (!(events & GYRE_HINT) && slot_must_stay_unpinned(loop, watcher->fd))
     events |= GYRE_UNPINNED;
   return events;
 }

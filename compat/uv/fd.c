@@ -16,6 +16,12 @@ socklen_t address_size(const struct sockaddr *address) {
   }
 }
 
+socklen_t ip_address_size(const uv_handle_t *handle, uv_handle_type type,
+                          const struct sockaddr *address) {
+  bool usable = handle->type == type && !uv_is_closing(handle);
+  return usable && address->sa_family != AF_UNIX ? address_size(address) : 0;
+}
+
 int socket_name(const uv_handle_t *handle, bool peer, struct sockaddr *name, int *length) {
   int fd;
   int error = uv_fileno(handle, &fd);

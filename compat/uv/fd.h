@@ -31,6 +31,9 @@ static inline int socket_create(int domain, int type) {
 
 /* The size of an IPv4, IPv6 or local address, or 0. */
 socklen_t address_size(const struct sockaddr *address);
+/* The size of an IP address, if the handle is of that type and not closing. Otherwise 0. */
+socklen_t ip_address_size(const uv_handle_t *handle, uv_handle_type type,
+                          const struct sockaddr *address);
 /* The local or the remote name of a handle's socket, as the getsockname calls give it. */
 int socket_name(const uv_handle_t *handle, bool peer, struct sockaddr *name, int *length);
 

@@ -19,10 +19,7 @@ int uv_pipe_open(uv_pipe_t *handle, uv_file file) {
   int error = status < 0 ? -errno : fd_set_nonblocking(file, true);
   if (error)
     return error;
-  int mode = status & O_ACCMODE;
-  return stream_open(&pipe_of(handle)->stream, file,
-                     (mode != O_WRONLY ? HANDLE_READABLE : 0) |
-                         (mode != O_RDONLY ? HANDLE_WRITABLE : 0));
+  return stream_open(&pipe_of(handle)->stream, file, directions_of(status));
 }
 
 /* Returns the address's size. A name that is too long is cut, unless the flags forbid it. */

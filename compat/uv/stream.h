@@ -19,6 +19,12 @@ static inline bool is_stream(const struct handle *handle) {
   return handle->type == UV_TCP || handle->type == UV_NAMED_PIPE || handle->type == UV_TTY;
 }
 
+/* The handle flags for what F_GETFL says. */
+static inline unsigned directions_of(int status) {
+  int mode = status & O_ACCMODE;
+  return (mode != O_WRONLY ? HANDLE_READABLE : 0) | (mode != O_RDONLY ? HANDLE_WRITABLE : 0);
+}
+
 static inline int stream_fd(const struct stream *stream) {
   return stream->watcher.fd;
 }

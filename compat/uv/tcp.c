@@ -61,14 +61,6 @@ int uv_tcp_open(uv_tcp_t *handle, uv_os_sock_t sock) {
   return error ? error : stream_open(tcp_of(handle), sock, HANDLE_READABLE | HANDLE_WRITABLE);
 }
 
-/* 0 unless the handle is open and the address is IPv4 or IPv6. */
-static socklen_t usable_size(const uv_tcp_t *handle, const struct sockaddr *address) {
-  if (handle->type != UV_TCP || uv_is_closing((const uv_handle_t *)handle) ||
-      address->sa_family == AF_UNIX)
-    return 0;
-  return address_size(address);
-}
-
 static int set_bind_options(int fd, int family, unsigned flags) {
   int error = socket_set_int(fd, SOL_SOCKET, SO_REUSEADDR, 1);
   if (!error && (flags & UV_TCP_REUSEPORT))
@@ -80,7 +72,7 @@ static int set_bind_options(int fd, int family, unsigned flags) {
 
 int uv_tcp_bind(uv_tcp_t *handle, const struct sockaddr *addr, unsigned int flags) {
   struct stream *stream = tcp_of(handle);
-  socklen_t size = usable_size(handle, addr);
+  socklen_t size = ip_address_size((const uv_handle_t *)handle, UV_TCP, addr);
   if (size == 0 || ((flags & UV_TCP_IPV6ONLY) && addr->sa_family != AF_INET6))
     return UV_EINVAL;
   int error = ensure_socket(stream, addr->sa_family);
@@ -129,7 +121,7 @@ static int start_connecting(int fd, const struct sockaddr *address, socklen_t si
 int uv_tcp_connect(uv_connect_t *req, uv_tcp_t *handle, const struct sockaddr *addr,
                    uv_connect_cb cb) {
   struct stream *stream = tcp_of(handle);
-  socklen_t size = usable_size(handle, addr);
+  socklen_t size = ip_address_size((const uv_handle_t *)handle, UV_TCP, addr);
   if (size == 0)
     return UV_EINVAL;
   if (stream->connecting)

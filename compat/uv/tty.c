@@ -37,8 +37,7 @@ int uv_tty_init(uv_loop_t *loop, uv_tty_t *handle, uv_file fd, int readable) {
   if (status < 0)
     return -errno;
   int access = status & O_ACCMODE;
-  unsigned flags =
-      (access != O_WRONLY ? HANDLE_READABLE : 0) | (access != O_RDONLY ? HANDLE_WRITABLE : 0);
+  unsigned flags = directions_of(status);
   int own_fd = type == UV_TTY ? reopen(fd, access) : -1;
   if (own_fd >= 0) {
     int result = (int)RETRY(dup3(own_fd, fd, O_CLOEXEC));

@@ -51,11 +51,6 @@ int uv_udp_open(uv_udp_t *handle, uv_os_sock_t sock) {
   return uv_udp_open_ex(handle, sock, UV_UDP_REUSEADDR);
 }
 
-static socklen_t ip_address_size(const uv_udp_t *handle, const struct sockaddr *address) {
-  bool usable = handle->type == UV_UDP && !uv_is_closing((const uv_handle_t *)handle);
-  return usable && address->sa_family != AF_UNIX ? address_size(address) : 0;
-}
-
 static int set_bind_options(int fd, int family, unsigned flags) {
   int error = set_reuse(fd, flags);
   if (!error && (flags & UV_UDP_LINUX_RECVERR))
@@ -70,7 +65,7 @@ int uv_udp_bind(uv_udp_t *handle, const struct sockaddr *addr, unsigned int flag
   const unsigned known =
       UV_UDP_IPV6ONLY | UV_UDP_REUSEADDR | UV_UDP_REUSEPORT | UV_UDP_LINUX_RECVERR;
   struct udp *udp = udp_of(handle);
-  socklen_t size = ip_address_size(handle, addr);
+  socklen_t size = ip_address_size((const uv_handle_t *)handle, UV_UDP, addr);
   bool is_ipv6 = addr->sa_family == AF_INET6;
   if (size == 0 || (flags & ~known) || ((flags & UV_UDP_IPV6ONLY) && !is_ipv6))
     return UV_EINVAL;
@@ -93,7 +88,8 @@ int udp_ensure_bound(struct udp *udp, int family, unsigned flags) {
 int uv_udp_connect(uv_udp_t *handle, const struct sockaddr *addr) {
   static const struct sockaddr nobody = {.sa_family = AF_UNSPEC};
   struct udp *udp = udp_of(handle);
-  socklen_t size = addr ? ip_address_size(handle, addr) : sizeof nobody;
+  socklen_t size =
+      addr ? ip_address_size((const uv_handle_t *)handle, UV_UDP, addr) : sizeof nobody;
   if (handle->type != UV_UDP || size == 0)
     return UV_EINVAL;
   if ((addr != NULL) == ((udp->handle.flags & UDP_CONNECTED) != 0))

@@ -2,6 +2,7 @@
 #include "fs.h"
 
 #include "buffers.h"
+#include "os/text.h"
 
 /* One allocation holds both paths. A synchronous call borrows them, unless it writes to one. */
 int fs_keep_paths(struct fs *fs, const char *path, const char *new_path) {
@@ -27,14 +28,9 @@ int fs_keep_paths(struct fs *fs, const char *path, const char *new_path) {
 int fs_keep_buffers(struct fs *fs, const uv_buf_t *buffers, unsigned count) {
   if (!buffers || count == 0)
     return UV_EINVAL;
-  bool fits = count <= sizeof fs->inline_buffers / sizeof *buffers;
-  fs->buffers = fits ? fs->inline_buffers : mem_alloc(count * sizeof *buffers);
-  if (!fs->buffers)
+  if (!(fs->buffers = buffers_copy(fs->inline_buffers, buffers, count)))
     return UV_ENOMEM;
   fs->count = count;
-  fs->buffers[0] = buffers[0];
-  if (count > 1)
-    memcpy(fs->buffers + 1, buffers + 1, (count - 1) * sizeof *buffers);
   return 0;
 }
 
@@ -74,18 +70,12 @@ void uv_fs_req_cleanup(uv_fs_t *req) {
 }
 
 int fs_report_path(const char *path, char *buffer, size_t *size) {
-  if (!buffer || !size || *size == 0)
+  if (!is_buffer(buffer, size))
     return UV_EINVAL;
-  size_t room = *size;
-  *size = path ? strlen(path) : 0;
-  if (!path)
-    return UV_EINVAL;
-  if (*size >= room) {
-    ++*size;
-    return UV_ENOBUFS;
-  }
-  memcpy(buffer, path, *size + 1);
-  return 0;
+  if (path)
+    return text_return(path, buffer, size);
+  *size = 0;
+  return UV_EINVAL;
 }
 
 uv_fs_type uv_fs_get_type(const uv_fs_t *req) {

@@ -4,18 +4,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-/* A cached read is copied inside the submit call, so a large one would hold up the loop. */
-enum { TRANSFER_MAX_BYTES = 512 << 10 };
-
 /*
  * At the file's position, concurrent ring reads return the same block, and a short write does not
  * move it. Pipes, terminals and devices wait, or do not, where the syscall does the opposite. An
  * append could not be repeated if the loop changed thread. A buffered write goes to a kernel
- * worker, which is no quicker than ours.
+ * worker, which is no quicker than ours. A cached read is copied inside the submit call.
  */
 static bool transfer_suits_ring(const gyre_request *request) {
-  if (request->offset < 0 || request->length > TRANSFER_MAX_BYTES ||
-      file_type(request->fd) != S_IFREG)
+  if (request->offset < 0 || request->length > COPY_MAX_BYTES || file_type(request->fd) != S_IFREG)
     return false;
   int flags = fcntl(request->fd, F_GETFL);
   if (request->kind == GYRE_REQUEST_WRITE)
@@ -51,7 +47,7 @@ static size_t clamp_length(size_t length) {
 
 static void prepare_send(struct io_uring_sqe *entry, const gyre_request *request) {
   const struct msghdr *message = request->name;
-  if (message->msg_iovlen == 1 && !message->msg_name && !message->msg_controllen)
+  if (is_plain_message(message))
     io_uring_prep_send(entry, request->fd, message->msg_iov->iov_base,
                        clamp_length(message->msg_iov->iov_len), request->flags);
   else
