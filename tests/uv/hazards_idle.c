@@ -39,10 +39,12 @@ static long threads_in_iowait(void) {
   return count;
 }
 
+/* The setting stands in for an older kernel. */
 static bool rings_can_wait_without_iowait(void) {
+  const char *settings = getenv("GYRE_OPTIONS");
   uv_utsname_t system;
   assert_ok(uv_os_uname(&system));
-  return strverscmp(system.release, "6.15") >= 0;
+  return strverscmp(system.release, "6.15") >= 0 && !(settings && strstr(settings, "no_iowait=0"));
 }
 
 /* The count is the whole machine's, so one low sample is the proof. */
