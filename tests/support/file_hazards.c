@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -245,6 +246,22 @@ TEST(hazard_24_a_program_can_be_run_as_soon_as_it_is_closed) {
     pid_t child;
     assert_ok(posix_spawn(&child, name, NULL, NULL, (char *[]){name, NULL}, (char *[]){NULL}));
     assert_int_equal(waitpid(child, NULL, 0), child);
+  }
+}
+
+/* A kernel worker can be put off its CPU between posting a result and letting go of the file. */
+TEST(hazard_24_a_finished_request_holds_no_lock_on_its_file) {
+  write_blocks("file", 1);
+  for (int i = 0; i < 3000; i++) {
+    int fd = i % 30 ? open_file("file", O_RDWR) : open_direct("file", O_RDWR);
+    assert_ok(flock(fd, LOCK_EX | LOCK_NB));
+    if (i % 30)
+      begin_fsync(0, fd);
+    else
+      begin_write(0, fd, blocks, BLOCK_BYTES, i / 30 * BLOCK_BYTES);
+    assert_int_equal(outcome(0), i % 30 ? 0 : BLOCK_BYTES);
+    abandon(0, fd);
+    close(fd);
   }
 }
 

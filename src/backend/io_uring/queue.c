@@ -53,8 +53,8 @@ void ring_reap(struct ring *ring) {
     io_uring_cq_advance(&ring->uring, 1);
     if (cqe.user_data >> 48 == TAG_WATCH)
       watch_complete(ring, &cqe);
-    else if (cqe.user_data >> 48 == TAG_REQUEST)
-      request_complete(ring, cqe.user_data, cqe.res);
+    else if (cqe.user_data >> 48 == TAG_REQUEST || cqe.user_data >> 48 == TAG_FENCE)
+      request_complete(ring, &cqe);
     else if (cqe.user_data >> 48 == TAG_INBOX)
       inbox_complete(ring, &cqe);
   }
@@ -71,14 +71,17 @@ bool ring_await(struct ring *ring) {
   return !ring->error;
 }
 
-/* NULL only if the ring has broken. A full queue is flushed, and nothing is dropped. */
-struct io_uring_sqe *ring_next_entry(struct ring *ring) {
-  struct io_uring_sqe *entry = NULL;
-  while (!ring->error && !(entry = io_uring_get_sqe(&ring->uring))) {
+/* False only if the ring has broken. A full queue is flushed, and nothing is dropped. */
+bool ring_make_room(struct ring *ring, unsigned entries) {
+  while (!ring->error && io_uring_sq_space_left(&ring->uring) < entries) {
     ring_enter(ring, 0, NULL);
     ring_reap(ring);
   }
-  return entry;
+  return !ring->error;
+}
+
+struct io_uring_sqe *ring_next_entry(struct ring *ring) {
+  return ring_make_room(ring, 1) ? io_uring_get_sqe(&ring->uring) : NULL;
 }
 
 /* Asks the kernel to end the request with this user_data, if it still has one. */

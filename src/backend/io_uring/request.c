@@ -88,6 +88,20 @@ static void prepare(struct io_uring_sqe *entry, const gyre_request *request) {
   }
 }
 
+/* A kernel worker lets go of a file some time after it has posted the result. Until then the file
+ * keeps its locks and cannot be run. A no-op that is linked behind the request completes later. */
+static bool needs_fence(const gyre_request *request) {
+  return request->kind == GYRE_REQUEST_READ || request->kind == GYRE_REQUEST_WRITE ||
+         request->kind == GYRE_REQUEST_FSYNC;
+}
+
+static void add_fence(struct ring *ring, struct io_uring_sqe *entry, uint32_t index) {
+  entry->flags |= IOSQE_IO_HARDLINK;
+  struct io_uring_sqe *fence = io_uring_get_sqe(&ring->uring);
+  io_uring_prep_nop(fence);
+  fence->user_data = pack(TAG_FENCE, 0, index);
+}
+
 static bool reserve_ticket(struct ring *ring) {
   if (ring->free_ticket)
     return true;
@@ -107,25 +121,30 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
     return GYRE_DECLINED;
   if (ring->reads_ahead && inbox_take(ring, request))
     return 0;
-  struct io_uring_sqe *entry = ring_next_entry(ring);
-  if (!entry)
+  uint8_t entries = needs_fence(request) ? 2 : 1;
+  if (!ring_make_room(ring, entries))
     return GYRE_DECLINED;
+  struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
   uint32_t index = ring->free_ticket - 1;
   struct ticket *ticket = &ring->tickets[index];
   ring->free_ticket = ticket->next_free;
   ring->tickets_held++;
   ticket->request = request;
+  ticket->result = GYRE_DECLINED;
+  ticket->awaited = entries;
   if (request->fd >= 0)
     ring->watches[request->fd].requests++;
   prepare(entry, request);
   entry->user_data = request->backend_data = pack(TAG_REQUEST, ticket->generation, index);
+  if (entries > 1)
+    add_fence(ring, entry, index);
   return 0;
 }
 
-void request_complete(struct ring *ring, uint64_t user_data, int result) {
-  uint32_t index = (uint32_t)user_data;
+static void finish_ticket(struct ring *ring, uint32_t index) {
   struct ticket *ticket = &ring->tickets[index];
   gyre_request *request = ticket->request;
+  int result = ticket->result;
   *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
                             .next_free = ring->free_ticket};
   ring->free_ticket = index + 1;
@@ -134,6 +153,15 @@ void request_complete(struct ring *ring, uint64_t user_data, int result) {
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
   ring->host->complete(ring->host, request, result);
+}
+
+void request_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
+  uint32_t index = (uint32_t)cqe->user_data;
+  struct ticket *ticket = &ring->tickets[index];
+  if (cqe->user_data >> 48 == TAG_REQUEST)
+    ticket->result = cqe->res;
+  if (--ticket->awaited == 0)
+    finish_ticket(ring, index);
 }
 
 void ring_cancel(gyre_backend *backend, gyre_request *request) {
@@ -162,5 +190,5 @@ void ring_release_fd(gyre_backend *backend, int fd) {
 void requests_decline(struct ring *ring) {
   for (size_t index = 0; index < ring->tickets_used; index++)
     if (ring->tickets[index].request)
-      request_complete(ring, index, GYRE_DECLINED);
+      finish_ticket(ring, (uint32_t)index);
 }

@@ -20,7 +20,7 @@
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 /* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
-enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_INBOX };
+enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_INBOX };
 
 static inline uint64_t pack(enum tag tag, uint16_t generation, uint32_t index) {
   return (uint64_t)tag << 48 | (uint64_t)generation << 32 | index;
@@ -40,7 +40,9 @@ struct watch {
 struct ticket {
   gyre_request *request;
   uint32_t next_free;
+  int32_t result;
   uint16_t generation;
+  uint8_t awaited; /* completions: the request's, and its fence's */
 };
 
 struct fd_list {
@@ -84,6 +86,7 @@ int ring_claim(struct ring *ring);
 bool seccomp_traps_ring(void);
 
 /* queue.c */
+bool ring_make_room(struct ring *ring, unsigned entries);
 struct io_uring_sqe *ring_next_entry(struct ring *ring);
 void ring_queue_cancel(struct ring *ring, uint64_t target);
 int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask);
@@ -112,7 +115,7 @@ void inboxes_restart(struct ring *ring);
 int ring_submit(gyre_backend *backend, gyre_request *request);
 void ring_cancel(gyre_backend *backend, gyre_request *request);
 void ring_release_fd(gyre_backend *backend, int fd);
-void request_complete(struct ring *ring, uint64_t user_data, int result);
+void request_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void requests_decline(struct ring *ring);
 
 #endif
