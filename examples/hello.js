@@ -12,7 +12,8 @@ server.listen(0, '127.0.0.1', () => {
     for await (const chunk of response) size += chunk.length;
     const maps = fs.readFileSync('/proc/self/maps', 'utf8');
     const library = maps.match(/\/.*libuv\.so.*/) ?? ['its built-in libuv'];
-    const backend = maps.includes('[io_uring]') ? 'io_uring' : 'epoll';
+    const plugin = process.env.GYRE_BACKEND?.match(/\/([^/]+)$/)?.[1];
+    const backend = plugin ?? (maps.includes('[io_uring]') ? 'io_uring' : 'epoll');
     console.log(`Node.js ${process.version} served ${size} bytes on ${backend} through ${library[0]}`);
     server.close();
   });

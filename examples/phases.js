@@ -4,6 +4,9 @@
 const fs = require('node:fs');
 const net = require('node:net');
 
+// The first file request starts the workers. A later one can be answered from the kernel's caches.
+fs.stat('.', () => {});
+
 const server = net.createServer((socket) => {
   socket.resume();
   server.close();

@@ -22,4 +22,7 @@ function greet(done) {
   });
 }
 
-statAll(['/etc', '/usr'], (order) => greet((text) => console.log(order, '|', text)));
+// The first file request starts the workers, whose timing no seed controls. So that one goes ahead.
+fs.stat('/', () => {
+  statAll(['/etc', '/usr'], (order) => greet((text) => console.log(order, '|', text)));
+});
