@@ -11,20 +11,6 @@
 
 enum { INTERPRETERS_MAX = 4, LINE_MAX_BYTES = 256 };
 
-static char *search_path(const char *program) {
-  if (strchr(program, '/'))
-    return format_text("%s", program);
-  for (const char *rest = getenv("PATH"); rest && *rest; rest += *rest == ':') {
-    size_t length = strcspn(rest, ":");
-    char *path = format_text("%.*s/%s", length ? (int)length : 1, length ? rest : ".", program);
-    if (access(path, X_OK) == 0)
-      return path;
-    free(path);
-    rest += length;
-  }
-  return NULL;
-}
-
 /* The program that a script's first line names, looking past env(1) and its options. */
 static char *interpreter_of(const char *script, size_t size) {
   char *line =

@@ -5,9 +5,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <getopt.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -130,7 +130,7 @@ static int check_programs(char *list_path, const char *pattern) {
   const char *folder = dirname(list_path);
   struct tally total = {0};
   for (char name[256]; fscanf(list, "%255s", name) == 1;)
-    if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
+    if (list_matches(pattern, name))
       check_program(folder, name, &total);
   fclose(list);
   if (total.passed + total.failed + total.skipped == 0)
@@ -145,14 +145,14 @@ static int check_programs(char *list_path, const char *pattern) {
 int command_check(int argc, char **argv) {
   static const struct option options[] = {LOOP_OPTIONS, {"help", no_argument, NULL, 'h'}, {0}};
   const char *backend = NULL;
-  for (int letter; (letter = getopt_long(argc, argv, "h", options, NULL)) != -1;)
+  for (int letter; (letter = next_option(argc, argv, options, false)) != -1;)
     if (!take_loop_option(letter, &backend))
       return letter == 'h' ? usage(stdout, EXIT_SUCCESS) : usage(stderr, EXIT_USAGE);
   if (argc - optind > 1)
     return usage(stderr, complain(EXIT_USAGE, "more than one pattern"));
-  unsetenv("GYRE_TRACE");
-  unsetenv("GYRE_STATS");
+  stop_observing();
   setenv("CMOCKA_MESSAGE_OUTPUT", "TAP", 1);
+  signal(SIGCHLD, SIG_DFL);
   int status = choose_backend(backend);
   if (status || (status = announce_backend()))
     return status;

@@ -2,7 +2,9 @@
 #ifndef GYRE_CLI_H
 #define GYRE_CLI_H
 
+#include <getopt.h>
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Exit statuses, as env(1) and shells have them. */
 enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
@@ -18,6 +20,28 @@ int command_check(int argc, char **argv);
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 /* asprintf that exits if memory runs out. */
 char *format_text(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* options.c. Letter case, and - for _, make no difference to any of these. */
+
+/* getopt_long, with -h. An option that stands where a value should is an error. */
+int next_option(int argc, char **argv, const struct option *options, bool ends_at_operand);
+/* A copy in lower case, without spaces, and with _ for -. */
+char *clean_word(const char *text, size_t length);
+/* The next item of a list with commas, cleaned, or NULL at its end. */
+char *next_item(const char **list);
+/* Whether such a list has a pattern for `name`. */
+bool list_matches(const char *list, const char *name);
+
+/* output.c. A `mark` is text near the start of every file of some kind. */
+
+/* Whether it is a regular file that is neither empty nor of that kind. */
+bool holds_something_else(const char *path, const char *mark);
+/* The files need not exist. NULL is no file. */
+bool is_same_file(const char *path, const char *other);
+/* 0 if the file can be written and nothing else is in it. Or else complains, and gives a status. */
+int check_output(const char *path, const char *mark, const char *kind);
+/* If it fails, it complains, and the file is as it was. */
+bool write_output(const char *path, const char *text);
 
 /* paths.c. Each returns an allocated absolute path, or complains and returns NULL. They look beside
  * the running `gyre`, so they work in the build folder and under any prefix. */
@@ -37,8 +61,12 @@ void add_setting(const char *setting);
     "seed", required_argument, NULL, 's'                                                           \
   }
 bool take_loop_option(int letter, const char **backend);
+/* Keeps $GYRE_TRACE and $GYRE_STATS from the programs that are tested or measured. */
+void stop_observing(void);
 /* Puts a library in front of $LD_PRELOAD. */
 int preload(const char *library);
+/* Where execvp would look for a program, allocated, or NULL. */
+char *search_path(const char *program);
 /* Returns only if the program cannot be started. */
 int exec_program(char **argv);
 

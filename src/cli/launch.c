@@ -6,10 +6,13 @@
 #include <ctype.h>
 #include <errno.h>
 #include <libgen.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+static bool has_seed;
 
 static void extend(const char *variable, const char *item, char separator, bool in_front) {
   const char *old = getenv(variable);
@@ -24,12 +27,18 @@ void add_setting(const char *setting) {
   extend("GYRE_OPTIONS", setting, ',', false);
 }
 
+void stop_observing(void) {
+  unsetenv("GYRE_TRACE");
+  unsetenv("GYRE_STATS");
+}
+
 bool take_loop_option(int letter, const char **backend) {
   if (letter == 'b') {
     *backend = optarg;
   } else if (letter == 'o' || letter == 's') {
     char *setting = format_text("%s%s", letter == 's' ? "seed=" : "", optarg);
     add_setting(setting);
+    has_seed |= letter == 's';
     free(setting);
   } else {
     return false;
@@ -42,27 +51,40 @@ static void export_backend(const char *backend) {
   char *text = format_text("%s", backend + strspn(backend, " \t"));
   for (size_t length = strlen(text); length > 0 && isspace((unsigned char)text[length - 1]);)
     text[--length] = '\0';
-  char *path = strchr(text, '/') ? realpath(text, NULL) : NULL;
+  const char *ending = strrchr(text, '.');
+  bool is_file = strchr(text, '/') || (ending && strcmp(ending, ".so") == 0);
+  char *path = is_file ? realpath(text, NULL) : NULL;
   setenv("GYRE_BACKEND", path ? path : text, 1);
   free(path);
   free(text);
+}
+
+static int try_backend(void) {
+  gyre_loop *loop;
+  unsetenv(REPORT_VARIABLE);
+  stop_observing();
+  if (gyre_loop_create(NULL, &loop) != 0)
+    return complain(EXIT_USAGE, "%s", gyre_last_error());
+  const char *name = gyre_loop_backend(loop);
+  if (has_seed && list_matches("epoll,io_uring", name))
+    return complain(EXIT_USAGE, "--seed does nothing on %s; add --backend shuffle", name);
+  return 0;
 }
 
 /* In a child, so that the trial leaves nothing behind: the end of a ring interrupts its thread. */
 int choose_backend(const char *backend) {
   if (backend || (backend = getenv("GYRE_BACKEND")))
     export_backend(backend);
+  /* If it is ignored, there is no status to wait for. The program is to inherit that. */
+  sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
   pid_t child = fork();
-  if (child == 0) {
-    gyre_loop *loop;
-    unsetenv(REPORT_VARIABLE);
-    unsetenv("GYRE_TRACE");
-    _exit(gyre_loop_create(NULL, &loop) == 0 ? 0 : complain(EXIT_USAGE, "%s", gyre_last_error()));
-  }
+  if (child == 0)
+    _exit(try_backend());
   if (child < 0)
     return complain(EXIT_FAILURE, "cannot fork: %s", strerror(errno));
   int status = 0;
   waitpid(child, &status, 0);
+  signal(SIGCHLD, inherited);
   if (WIFSIGNALED(status))
     return complain(EXIT_FAILURE, "the backend crashed while opening: %s",
                     strsignal(WTERMSIG(status)));
@@ -93,6 +115,22 @@ int preload(const char *library) {
     return preload_by_alias(library);
   extend("LD_PRELOAD", library, ':', true);
   return 0;
+}
+
+char *search_path(const char *program) {
+  if (strchr(program, '/'))
+    return format_text("%s", program);
+  const char *folders = getenv("PATH");
+  for (const char *rest = folders ? folders : "/bin:/usr/bin";; rest++) {
+    size_t length = strcspn(rest, ":");
+    char *path = format_text("%.*s/%s", length ? (int)length : 1, length ? rest : ".", program);
+    if (access(path, X_OK) == 0)
+      return path;
+    free(path);
+    rest += length;
+    if (!*rest)
+      return NULL;
+  }
 }
 
 int exec_program(char **argv) {

@@ -3,10 +3,11 @@
 
 #include <gyre.h>
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <strings.h>
+#include <string.h>
 
 static const struct {
   const char *name;
@@ -52,19 +53,31 @@ static int usage(FILE *out, int status) {
   return status;
 }
 
-int main(int argc, char **argv) {
+static int run_command(const char *word, int argc, char **argv) {
+  argv[0] = program_invocation_short_name; /* getopt starts its messages with it */
+  for (int i = 0; i < COMMAND_COUNT; i++)
+    if (list_matches(commands[i].name, word))
+      return commands[i].run(argc, argv);
+  return usage(stderr, complain(EXIT_USAGE, "unknown command \"%s\"", word));
+}
+
+static int dispatch(int argc, char **argv) {
   if (argc < 2)
     return usage(stderr, EXIT_USAGE);
-  const char *word = argv[1];
-  if (strcasecmp(word, "--help") == 0 || strcasecmp(word, "-h") == 0 ||
-      strcasecmp(word, "help") == 0)
-    return usage(stdout, EXIT_SUCCESS);
-  if (strcasecmp(word, "--version") == 0) {
+  if (list_matches("--help,-h,help", argv[1]))
+    return argc > 2 ? run_command(argv[2], 2, (char *[]){NULL, (char[]){"-h"}, NULL})
+                    : usage(stdout, EXIT_SUCCESS);
+  if (list_matches("--version,version", argv[1])) {
     printf("gyre %s\n", gyre_version());
     return EXIT_SUCCESS;
   }
-  for (int i = 0; i < COMMAND_COUNT; i++)
-    if (strcasecmp(word, commands[i].name) == 0)
-      return commands[i].run(argc - 1, argv + 1);
-  return usage(stderr, complain(EXIT_USAGE, "unknown command \"%s\"", word));
+  return run_command(argv[1], argc - 1, argv + 1);
+}
+
+int main(int argc, char **argv) {
+  int status = dispatch(argc, argv);
+  if (fflush(stdout) == 0 && !ferror(stdout))
+    return status;
+  return complain(status ? status : EXIT_FAILURE, "cannot write to standard output: %s",
+                  strerror(errno));
 }

@@ -16,6 +16,8 @@ cli_sources = files(
   'compare/group.c',
   'launch.c',
   'main.c',
+  'options.c',
+  'output.c',
   'paths.c',
   'probe.c',
   'run.c',

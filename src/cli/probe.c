@@ -27,7 +27,7 @@ static bool try_loop(const char *label, const char *backend, const char *setting
 
 int command_probe(int argc, char **argv) {
   if (argc > 1) {
-    bool asked = strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0;
+    bool asked = list_matches("--help,-h", argv[1]);
     fputs("Usage: gyre probe\nShows the kernel, the ring features found, and the backend that auto "
           "picks.\n",
           asked ? stdout : stderr);

@@ -23,19 +23,21 @@ static int usage(FILE *out, int status) {
 }
 
 /* NULL on success. A process that is tracing holds a lock on its file. */
-static const char *empty_trace(int fd) {
+static const char *empty_trace(int fd, const char *path) {
   struct stat about;
   if (fstat(fd, &about) == 0 && !S_ISREG(about.st_mode))
     return "it is not a regular file";
   if (lockf(fd, F_TEST, 0) != 0 && (errno == EACCES || errno == EAGAIN))
     return "another process is tracing to it";
+  if (holds_something_else(path, "\"gyreTraceVersion\""))
+    return "it holds something other than a trace";
   return ftruncate(fd, 0) == 0 ? NULL : strerror(errno);
 }
 
 /* The "+" gives the file to the first process that makes a loop, and to no later one. */
 static int start_trace(const char *path) {
   int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC | O_NONBLOCK | O_NOCTTY, 0666);
-  const char *problem = fd < 0 ? strerror(errno) : empty_trace(fd);
+  const char *problem = fd < 0 ? strerror(errno) : empty_trace(fd, path);
   char *absolute = problem ? NULL : realpath(path, NULL);
   if (!absolute)
     return complain(EXIT_USAGE, "cannot trace to \"%s\": %s", path,
@@ -58,7 +60,7 @@ int command_run(int argc, char **argv) {
   };
   const char *backend = NULL;
   const char *trace = NULL;
-  for (int letter; (letter = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
+  for (int letter; (letter = next_option(argc, argv, options, true)) != -1;) {
     if (letter == 't')
       trace = optarg;
     else if (letter == 'S')
@@ -74,7 +76,11 @@ int command_run(int argc, char **argv) {
   char *drop_in = find_drop_in();
   status = drop_in ? preload(drop_in) : EXIT_FAILURE;
   free(drop_in);
-  if (status || (trace && (status = start_trace(trace))))
+  /* A mistyped program is not to cost the last trace. */
+  char *program = search_path(argv[optind]);
+  bool can_start = program && access(program, X_OK) == 0;
+  free(program);
+  if (status || (trace && can_start && (status = start_trace(trace))))
     return status;
   warn_if_libuv_is_built_in(argv[optind]);
   return exec_program(argv + optind);

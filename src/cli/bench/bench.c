@@ -46,7 +46,7 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
       {NULL, 0, NULL, 0},
   };
   int status = 0;
-  for (int letter; !status && (letter = getopt_long(argc, argv, "h", options, NULL)) != -1;) {
+  for (int letter; !status && (letter = next_option(argc, argv, options, false)) != -1;) {
     request->full |= letter == 'f';
     request->list |= letter == 'l';
     request->commands |= letter == 'c';
@@ -105,6 +105,8 @@ static int check_names(const struct request *request, const json_t *workloads) {
 }
 
 static int show_stored(struct trial *trial, const struct request *request) {
+  if (is_same_file(request->show, trial->json))
+    return complain(EXIT_USAGE, "--show and --json name the same file");
   trial->results = results_load(request->show);
   if (!trial->results)
     return EXIT_FAILURE;
@@ -155,9 +157,26 @@ static void skip_for_want_of_node(const struct bench *bench, json_t *entry) {
   free(reason);
 }
 
+/* The run under way, and how many of its workloads have been started. */
+static const struct trial *unfinished;
+static size_t started;
+
+/* An interrupted run stores nothing, so that it cannot replace the results of a whole one. */
+static void print_finished_part(void) {
+  if (!unfinished || started < 2)
+    return;
+  json_t *workloads = json_object_get(unfinished->results, "workloads");
+  add_note(unfinished->results, format_text("The run was cut short after %zu of %zu workloads.",
+                                            started - 1, json_array_size(workloads)));
+  while (json_array_size(workloads) >= started)
+    json_array_remove(workloads, started - 1);
+  print_report(unfinished->results, unfinished->markdown);
+}
+
 static void run_chosen(struct bench *bench, bool only_print) {
   const json_t *workloads = json_object_get(bench->trial.results, "workloads");
-  size_t started = 0;
+  unfinished = only_print ? NULL : &bench->trial;
+  atexit(print_finished_part);
   for (const struct workload *each = catalog; each->name; each++) {
     json_t *entry = find_named(workloads, each->name);
     if (!entry)
@@ -171,6 +190,7 @@ static void run_chosen(struct bench *bench, bool only_print) {
       run_workload(bench, each, entry, progress);
     free(progress);
   }
+  unfinished = NULL;
 }
 
 int command_bench(int argc, char **argv) {

@@ -4,7 +4,6 @@
 #include "child.h"
 #include "cli.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,14 +108,6 @@ static char *write_script(const json_t *results) {
   return NULL;
 }
 
-static bool write_file(const char *path, const char *text) {
-  FILE *file = fopen(path, "we");
-  bool written = file && fputs(text, file) >= 0;
-  if (file && fclose(file) == 0 && written)
-    return true;
-  return complain(false, "cannot write %s: %s", path, strerror(errno));
-}
-
 bool draw_chart(const json_t *results, const char *path) {
   char *script = write_script(results);
   if (!script)
@@ -127,7 +118,7 @@ bool draw_chart(const json_t *results, const char *path) {
   };
   child_run(&gnuplot, GNUPLOT_LIMIT_S);
   bool drawn = gnuplot.failure ? complain(false, "no chart: gnuplot %s", gnuplot.failure)
-                               : write_file(path, gnuplot.output);
+                               : write_output(path, gnuplot.output);
   child_free(&gnuplot);
   free(script);
   return drawn;

@@ -15,7 +15,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { CHILDREN_MAX = 2, ERRORS_TAIL = 4096 };
+enum { CHILDREN_MAX = 2, ERRORS_TAIL = 4096, ERRORS_LINES = 30 };
 
 /* A child is reaped only after its group is killed, so these ids cannot have passed to others. */
 static pid_t running[CHILDREN_MAX];
@@ -40,7 +40,7 @@ static void kill_children(void) {
 }
 
 static void take_charge_of_signals(void) {
-  static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+  static const int endings[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGPIPE};
   if (sigismember(&awaited, SIGCHLD))
     return;
   signal(SIGCHLD, SIG_DFL);
@@ -134,11 +134,15 @@ static char *read_tail(int fd, size_t limit) {
   return text;
 }
 
-static char *last_line(char *text) {
-  for (size_t length = strlen(text); length > 0 && text[length - 1] == '\n';)
-    text[--length] = '\0';
-  const char *newline = strrchr(text, '\n');
-  return newline ? memmove(text, newline + 1, strlen(newline)) : text;
+/* A runtime's last line is seldom the cause: Node.js ends with a stack and its version. */
+static char *last_lines(char *text) {
+  size_t start = strlen(text);
+  while (start > 0 && text[start - 1] == '\n')
+    text[--start] = '\0';
+  for (int lines = 0; start > 0; start--)
+    if (text[start - 1] == '\n' && ++lines == ERRORS_LINES)
+      break;
+  return memmove(text, text + start, strlen(text + start) + 1);
 }
 
 void child_finish(struct child *child) {
@@ -147,8 +151,10 @@ void child_finish(struct child *child) {
   need(wait4(child->pid, &child->status, 0, &child->usage), "cannot wait");
   reap_group(child->pid);
   child->output = read_tail(child->output_fd, INT32_MAX);
-  child->errors = last_line(read_tail(child->errors_fd, ERRORS_TAIL));
+  child->errors = last_lines(read_tail(child->errors_fd, ERRORS_TAIL));
   const char *colon = child->errors[0] ? ": " : "";
+  if (strchr(child->errors, '\n'))
+    colon = ":\n";
   if (WIFSIGNALED(child->status))
     child->failure = format_text("died of signal %d (%s)%s%s", WTERMSIG(child->status),
                                  strsignal(WTERMSIG(child->status)), colon, child->errors);

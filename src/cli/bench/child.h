@@ -32,7 +32,7 @@ struct child {
 
   /* Set by child_finish. */
   int status;
-  char *output, *errors; /* the last line of the latter */
+  char *output, *errors; /* the last lines of the latter */
   char *failure;         /* such as "exited with status 1: ...", or NULL */
   uint64_t wall_ns;
   struct rusage usage;

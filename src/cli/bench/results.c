@@ -5,15 +5,12 @@
 
 #include <gyre.h>
 
-#include <errno.h>
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 #include <time.h>
-
-#define FORMAT "gyre-results"
 
 /* Raise it only for a change that an older reader would misread, and keep reading the old ones. */
 enum { FORMAT_VERSION = 1 };
@@ -73,7 +70,7 @@ json_t *results_create(const char *kind) {
   char date[32];
   time_t now = time(NULL);
   strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
-  return json_pack("{ss si ss ss so s{ss ss} s{} s[] s[]}", "format", FORMAT, "version",
+  return json_pack("{ss si ss ss so s{ss ss} s{} s[] s[]}", "format", RESULTS_FORMAT, "version",
                    FORMAT_VERSION, "kind", kind, "date", date, "machine", describe_machine(),
                    "versions", "gyre", gyre_version(), "liburing", LIBURING_VERSION, "method",
                    "notes", "workloads");
@@ -85,7 +82,7 @@ json_t *results_load(const char *path) {
   json_int_t version = json_integer_value(json_object_get(results, "version"));
   if (!results)
     complain(0, "cannot read the results in %s: %s", path, error.text);
-  else if (strcmp(text_at(results, "format"), FORMAT) != 0 || version < 1)
+  else if (strcmp(text_at(results, "format"), RESULTS_FORMAT) != 0 || version < 1)
     complain(0, "%s does not hold results of gyre bench or gyre compare", path);
   else if (version > FORMAT_VERSION)
     complain(0, "%s has format version %lld, and this Gyre reads up to version %d", path,
@@ -126,7 +123,8 @@ bool results_save(json_t *results, const char *path) {
     for (size_t j = 0; j < json_array_size(figures); j++)
       add_ratios(workload, json_array_get(figures, j));
   }
-  if (json_dump_file(results, path, JSON_INDENT(1) | JSON_REAL_PRECISION(6)) == 0)
-    return true;
-  return complain(false, "cannot write %s: %s", path, strerror(errno));
+  char *text = json_dumps(results, JSON_INDENT(1) | JSON_REAL_PRECISION(6));
+  bool saved = text ? write_output(path, text) : complain(false, "out of memory");
+  free(text);
+  return saved;
 }

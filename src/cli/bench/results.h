@@ -10,6 +10,7 @@
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define BASELINE "libuv"
+#define RESULTS_FORMAT "gyre-results"
 
 /* ---- results.c ---- */
 

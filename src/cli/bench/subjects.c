@@ -5,9 +5,7 @@
 
 #include <gyre.h>
 
-#include <ctype.h>
 #include <dlfcn.h>
-#include <fnmatch.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,34 +31,6 @@ static const char *keep(struct trial *trial, char *text) {
   json_array_append_new(trial->texts, json_string_nocheck(text));
   free(text);
   return json_string_value(json_array_get(trial->texts, json_array_size(trial->texts) - 1));
-}
-
-/* A copy in lower case, without spaces, and with _ for -. */
-static char *clean(const char *text, size_t length) {
-  char *copy = format_text("%.*s", (int)length, text);
-  char *end = copy;
-  for (const char *at = copy; *at; at++)
-    if (!isspace((unsigned char)*at))
-      *end++ = (char)(*at == '-' ? '_' : tolower((unsigned char)*at));
-  *end = '\0';
-  return copy;
-}
-
-/* The list's next item, cleaned, or NULL at its end. */
-static char *next_item(const char **list) {
-  *list += strspn(*list, ", \t");
-  size_t length = strcspn(*list, ",");
-  *list += length;
-  return length ? clean(*list - length, length) : NULL;
-}
-
-bool list_matches(const char *list, const char *name) {
-  char *wanted = clean(name, strlen(name));
-  bool found = false;
-  for (char *item; !found && (item = next_item(&list)); free(item))
-    found = fnmatch(item, wanted, 0) == 0;
-  free(wanted);
-  return found;
 }
 
 char *find_unmatched(const char *list, const json_t *named) {
@@ -140,7 +110,7 @@ static int add_variants(struct trial *trial, const struct subject *parent, const
   const char *values = sweep + name_length + (sweep[name_length] == '=');
   if (!values[strspn(values, ", \t")])
     return complain(EXIT_USAGE, "--sweep is \"%s\", but must be NAME=VALUE,VALUE,...", sweep);
-  const char *name = keep(trial, clean(sweep, name_length));
+  const char *name = keep(trial, clean_word(sweep, name_length));
   int status = 0;
   for (char *value; !status && (value = next_item(&values)); free(value)) {
     struct subject variant = *parent;
@@ -185,7 +155,14 @@ int choose_subjects(struct trial *trial, unsigned kinds) {
     if (!status)
       status = subject.backend ? add_gyre(trial, subject) : add_subject(trial, subject);
   }
-  return status || trial->subject_count ? status : complain(EXIT_USAGE, "--subjects names none");
+  if (status)
+    return status;
+  if (trial->subject_count == 0)
+    return complain(EXIT_USAGE, "--subjects names none");
+  for (size_t i = 0; i < trial->subject_count; i++)
+    if (trial->subjects[i].backend)
+      return 0;
+  return trial->sweep_count ? complain(EXIT_USAGE, "--sweep needs a subject that is Gyre") : 0;
 }
 
 json_t *add_series(json_t *workload, const struct subject *subject) {

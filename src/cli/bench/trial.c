@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <ftw.h>
-#include <libgen.h>
 #include <limits.h>
 #include <math.h>
 #include <stdlib.h>
@@ -43,20 +42,11 @@ static int set_rounds(struct trial *trial) {
 }
 
 /* A run is long, so a file that cannot be written is refused before it. */
-static int set_output(const char **path) {
-  struct stat about;
-  char *copy = format_text("%s", optarg);
-  bool exists = stat(optarg, &about) == 0;
-  int error = 0;
-  if (!exists && (errno != ENOENT || !optarg[0]))
-    error = errno;
-  else if (exists && S_ISDIR(about.st_mode))
-    error = EISDIR;
-  else if (access(exists ? optarg : dirname(copy), W_OK) != 0)
-    error = errno;
-  free(copy);
+static int set_output(struct trial *trial, const char **path, const char *mark, const char *kind) {
   *path = optarg;
-  return error ? complain(EXIT_USAGE, "cannot write %s: %s", optarg, strerror(error)) : 0;
+  if (is_same_file(trial->json, trial->svg))
+    return complain(EXIT_USAGE, "--json and --svg name the same file");
+  return check_output(optarg, mark, kind);
 }
 
 int trial_option(struct trial *trial, int letter) {
@@ -64,9 +54,9 @@ int trial_option(struct trial *trial, int letter) {
   case 'R':
     return set_rounds(trial);
   case 'J':
-    return set_output(&trial->json);
+    return set_output(trial, &trial->json, RESULTS_FORMAT, "Gyre's results");
   case 'V':
-    return set_output(&trial->svg);
+    return set_output(trial, &trial->svg, "<svg", "a chart");
   case 'L':
     trial->libuv = optarg;
     return 0;
@@ -102,6 +92,7 @@ static int check_gnuplot(void) {
 }
 
 int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds) {
+  stop_observing();
   trial->results = results_create(kind);
   trial->texts = json_array();
   json_t *method = json_object_get(trial->results, "method");

@@ -55,9 +55,8 @@ void show_progress(const struct trial *trial, const char *what, unsigned round);
 /* ---- subjects.c ---- */
 
 int choose_subjects(struct trial *trial, unsigned kinds);
-/* Whether a list with commas has a pattern for `name`. Case, spaces and - for _ don't matter. */
-bool list_matches(const char *list, const char *name);
-/* The first item of the list that matches no name in an array of objects, or NULL. Free it. */
+/* The first item of a list with commas that matches no name in an array of objects, or NULL. Free
+ * it. */
 char *find_unmatched(const char *list, const json_t *named);
 json_t *add_series(json_t *workload, const struct subject *subject);
 /* NULL if the child's loops ran on what its subject says, else what was wrong. Removes the file. */

@@ -208,7 +208,7 @@ int command_compare(int argc, char **argv) {
   };
   struct comparison comparison = {.trial.rounds = DEFAULT_ROUNDS, .limit_s = DEFAULT_LIMIT_S};
   int status = 0;
-  for (int letter; !status && (letter = getopt_long(argc, argv, "+h", options, NULL)) != -1;) {
+  for (int letter; !status && (letter = next_option(argc, argv, options, true)) != -1;) {
     if (letter == 'h')
       return print_help();
     if (letter == 'l')
