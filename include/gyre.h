@@ -200,7 +200,8 @@ GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
  * more than one worker is free to run. Doing such a job yourself changes no order that is certain.
  */
 GYRE_API bool gyre_pool_has_room(void);
-/* Finishes all jobs and joins the workers. A later job starts them again. */
+/* Finishes the jobs submitted so far and joins the workers. A later job starts them again, and one
+ * that another thread submits meanwhile waits for that. */
 GYRE_API void gyre_pool_shutdown(void);
 
 /* ---- Watchers: readiness of a file descriptor ---- */

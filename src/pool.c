@@ -25,9 +25,12 @@ struct worker {
 static struct {
   pthread_mutex_t lock;
   gyre_link queue, slow_queue;
-  gyre_link sleepers; /* the most recent first, as its caches are warm */
+  gyre_link postponed; /* submitted during a shutdown, which they could prolong for ever */
+  gyre_link sleepers;  /* the most recent first, as its caches are warm */
   unsigned running, running_slow, thread_count;
-  bool calling, closing, forks_handled;
+  unsigned closers; /* threads inside gyre_pool_shutdown */
+  pthread_cond_t closed;
+  bool calling, forks_handled;
   atomic_uint size;
   atomic_uint load;       /* queued or running, slow ones only while in `queue` */
   atomic_uint brief_load; /* brief jobs count here instead */
@@ -39,10 +42,14 @@ static struct {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
     .queue = {&pool.queue, &pool.queue},
     .slow_queue = {&pool.slow_queue, &pool.slow_queue},
+    .postponed = {&pool.postponed, &pool.postponed},
     .sleepers = {&pool.sleepers, &pool.sleepers},
+    .closed = PTHREAD_COND_INITIALIZER,
     .size = 4,
     .name = "gyre-worker",
 };
+
+static _Thread_local bool is_worker;
 
 static gyre_job *job_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_job, source.link);
@@ -153,13 +160,14 @@ static void run_first_job(gyre_link *queue) {
 static void *work(void *unused) {
   struct worker self;
   sem_init(&self.call, 0, 0);
+  is_worker = true;
   lock_pool();
   prctl(PR_SET_NAME, pool.name);
   for (;;) {
     pool.calling = false;
     for (gyre_link *queue; (queue = startable_queue());)
       run_first_job(queue);
-    if (pool.closing)
+    if (pool.closers > 0)
       break;
     gyre_list_prepend(&pool.sleepers, &self.link);
     unlock_pool();
@@ -174,12 +182,14 @@ static void *work(void *unused) {
 /* A child has no workers, and the parent's jobs are not its to run. */
 static void reset_in_child(void) {
   gyre_list_splice(&pool.queue, &pool.slow_queue);
+  gyre_list_splice(&pool.queue, &pool.postponed);
   for (gyre_link *link; (link = gyre_list_pop(&pool.queue));)
     job_of(link)->source.state = 0;
   gyre_list_init(&pool.sleepers);
-  pool.running = pool.running_slow = pool.thread_count = 0;
+  pool.running = pool.running_slow = pool.thread_count = pool.closers = 0;
   pool.load = pool.brief_load = 0;
-  pool.calling = pool.closing = false;
+  pool.calling = false;
+  pthread_cond_init(&pool.closed, NULL);
   unlock_pool();
 }
 
@@ -188,7 +198,9 @@ int pool_submit(gyre_job *job, unsigned flags) {
   if (!pool.forks_handled)
     pool.forks_handled = pthread_atfork(lock_pool, unlock_pool, reset_in_child) == 0;
   int error = pool.forks_handled ? 0 : -ENOMEM;
-  if (!error && pool.thread_count == 0)
+  /* A job may wait for those that it submits itself. */
+  bool postpones = pool.closers > 0 && !is_worker;
+  if (!error && !postpones && pool.thread_count == 0)
     error = start_pool();
   if (error) {
     unlock_pool();
@@ -202,7 +214,7 @@ int pool_submit(gyre_job *job, unsigned flags) {
     job->source.state |= JOB_OBSERVED;
     observe_job_queued(job);
   }
-  gyre_list_append(&pool.queue, &job->source.link);
+  gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);
   add_load(job->source.state, 1);
   call_worker_and_unlock();
   return 0;
@@ -239,9 +251,17 @@ bool gyre_pool_has_room(void) {
   return pool.load + (pool.brief_load > 0) < pool.size;
 }
 
+static void reopen(void) {
+  pthread_cond_broadcast(&pool.closed);
+  if (gyre_list_empty(&pool.postponed))
+    return;
+  gyre_list_splice(&pool.queue, &pool.postponed);
+  start_pool(); /* if that fails, the next job tries again */
+}
+
 void gyre_pool_shutdown(void) {
   lock_pool();
-  pool.closing = true;
+  pool.closers++;
   for (gyre_link *link; (link = gyre_list_pop(&pool.sleepers));)
     sem_post(&GYRE_CONTAINER_OF(link, struct worker, link)->call);
   while (pool.thread_count > 0) {
@@ -251,6 +271,9 @@ void gyre_pool_shutdown(void) {
       pthread_join(thread, NULL);
     lock_pool();
   }
-  pool.closing = false;
+  if (--pool.closers == 0)
+    reopen();
+  while (pool.closers > 0 && !is_worker) /* another thread is joining the last workers */
+    pthread_cond_wait(&pool.closed, &pool.lock);
   unlock_pool();
 }

@@ -169,3 +169,54 @@ TEST(a_cancel_that_races_a_worker_has_one_outcome) {
   }
   reset_pool();
 }
+
+enum { FEED_DEPTH = 256, FEED_MAX = 20000 };
+
+static atomic_bool has_shut_down;
+static int fed;
+
+static void *shut_down(void *unused) {
+  gyre_pool_shutdown();
+  has_shut_down = true;
+  return unused;
+}
+
+static void take_a_moment(gyre_job *job UNUSED) {
+  sleep_ms(1);
+}
+
+static void feed_again(gyre_loop *unused UNUSED, gyre_job *job, int status) {
+  assert_ok(status);
+  if (!has_shut_down && ++fed < FEED_MAX)
+    assert_ok(gyre_job_submit(loop, job, 0, take_a_moment, feed_again));
+}
+
+TEST(jobs_that_keep_coming_neither_hold_up_a_shutdown_nor_get_lost) {
+  static gyre_job jobs[FEED_DEPTH];
+  pthread_t closer;
+  has_shut_down = false;
+  for (int i = 0; i < FEED_DEPTH; i++)
+    feed_again(loop, &jobs[i], 0);
+  assert_ok(pthread_create(&closer, NULL, shut_down, NULL));
+  run();
+  assert_ok(pthread_join(closer, NULL));
+  assert_in_range(fed, FEED_DEPTH, FEED_MAX - 1);
+  reset_pool();
+}
+
+TEST(two_shutdowns_at_once_both_wait_for_the_job) {
+  struct gate gate = {0};
+  pthread_t closers[2];
+  has_shut_down = false;
+  assert_ok(gyre_pool_configure(1, NULL));
+  submit_gate(&gate, 0);
+  await_flag(&gate.entered);
+  for (size_t i = 0; i < COUNT_OF(closers); i++)
+    assert_ok(pthread_create(&closers[i], NULL, shut_down, NULL));
+  sleep_ms(50);
+  assert_false(has_shut_down);
+  gate.open = true;
+  for (size_t i = 0; i < COUNT_OF(closers); i++)
+    assert_ok(pthread_join(closers[i], NULL));
+  open_all(&gate, 1);
+}
