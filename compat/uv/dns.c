@@ -40,6 +40,13 @@ static void find_addresses(gyre_job *job) {
                                          query->has_hints ? &query->hints : NULL, &lookup->found));
 }
 
+static void find_addresses_on_worker(gyre_job *job) {
+  if (pool_is_closing())
+    GYRE_CONTAINER_OF(job, struct address_lookup, request.job)->status = UV_EAI_CANCELED;
+  else
+    find_addresses(job);
+}
+
 static void report_addresses(gyre_loop *core, gyre_job *job, int status) {
   (void)core;
   struct address_lookup *lookup = GYRE_CONTAINER_OF(job, struct address_lookup, request.job);
@@ -81,7 +88,8 @@ int uv_getaddrinfo(uv_loop_t *loop, uv_getaddrinfo_t *req, uv_getaddrinfo_cb get
   lookup->callback = getaddrinfo_cb;
   lookup->found = NULL;
   if (getaddrinfo_cb) {
-    error = request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_addresses, report_addresses);
+    error = request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_addresses_on_worker,
+                           report_addresses);
     if (!error)
       return 0;
   } else {
@@ -106,6 +114,13 @@ static void find_name(gyre_job *job) {
                             req->service, sizeof req->service, lookup->flags));
 }
 
+static void find_name_on_worker(gyre_job *job) {
+  if (pool_is_closing())
+    GYRE_CONTAINER_OF(job, struct name_lookup, request.job)->status = UV_EAI_CANCELED;
+  else
+    find_name(job);
+}
+
 static void report_name(gyre_loop *core, gyre_job *job, int status) {
   (void)core;
   struct name_lookup *lookup = GYRE_CONTAINER_OF(job, struct name_lookup, request.job);
@@ -127,7 +142,7 @@ int uv_getnameinfo(uv_loop_t *loop, uv_getnameinfo_t *req, uv_getnameinfo_cb get
   lookup->flags = flags;
   memcpy(&lookup->address, addr, address_size(addr));
   if (getnameinfo_cb)
-    return request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_name, report_name);
+    return request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_name_on_worker, report_name);
   find_name(&lookup->request.job);
   return lookup->status;
 }

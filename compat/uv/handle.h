@@ -108,6 +108,8 @@ int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyr
                    gyre_job_cb callback);
 /* Sizes the pool from UV_THREADPOOL_SIZE, once. */
 void pool_prepare(void);
+/* True inside uv_library_shutdown, which must not wait for look-ups that have yet to start. */
+bool pool_is_closing(void);
 
 /* Each type's part of uv_close, and of the close phase just before the close callback. */
 void timer_close(struct handle *handle);

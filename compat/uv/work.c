@@ -2,6 +2,7 @@
 #include "handle.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 enum { POOL_SIZE_DEFAULT = 4, POOL_SIZE_MAX = 1024 };
@@ -80,7 +81,15 @@ int uv_cancel(uv_req_t *req) {
   }
 }
 
+static atomic_uint closers;
+
+bool pool_is_closing(void) {
+  return closers > 0;
+}
+
 /* At exit too, so that queued writes reach their files and no worker outlives the library. */
 __attribute__((destructor)) void uv_library_shutdown(void) {
+  closers++;
   gyre_pool_shutdown();
+  closers--;
 }

@@ -16,6 +16,7 @@ endforeach
 # Some of these stand in for functions of libc, which a preloaded libuv must find too.
 foreach name : [
   'dns',
+  'dns_exit',
   'os_allocator',
   'os_machine',
   'os_process',
