@@ -70,7 +70,9 @@ typedef enum gyre_phase {
 
 /* `options` may be NULL. */
 GYRE_API int gyre_loop_create(const gyre_options *options, gyre_loop **out);
-/* -EBUSY while an operation or a job awaits its callback. Anything else is forgotten. */
+/* -EBUSY while an operation or a job awaits its callback, and inside the loop's own callbacks,
+ * except in a forked child that never returns from one. Anything else is forgotten, and must be
+ * zeroed before another loop uses it. NULL is ignored. */
 GYRE_API int gyre_loop_destroy(gyre_loop *loop);
 /* Gives a forked child's loop its own kernel objects now, rather than at its next run. Wake-ups
  * that were sent until then count as the parent's, and are dropped. */
@@ -165,7 +167,8 @@ struct gyre_async {
 };
 
 GYRE_API void gyre_async_start(gyre_loop *loop, gyre_async *async, gyre_async_cb callback);
-/* Safe from any thread and from signal handlers. Sends that precede a callback merge into it. */
+/* Safe from any thread and from signal handlers. Sends that precede a callback merge into it.
+ * Does nothing unless the wake-up is active. */
 GYRE_API void gyre_async_send(gyre_async *async);
 GYRE_API void gyre_async_stop(gyre_loop *loop, gyre_async *async);
 
@@ -190,7 +193,8 @@ enum {
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
 GYRE_API int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
                              gyre_job_cb callback);
-/* For a job that the caller did itself: only calls `callback`, in the next poll phase. */
+/* For a job that the caller did itself: only calls `callback`, in the next poll phase. Does
+ * nothing to an active job. */
 GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback);
 /* -EBUSY once a worker has taken the job. */
 GYRE_API int gyre_job_cancel(gyre_job *job);

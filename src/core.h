@@ -58,7 +58,7 @@ struct gyre_loop {
   size_t references;
   size_t unfinished; /* operations and jobs that await their callback */
   size_t pooled;     /* those of them that the pool has not handed back */
-  bool stopping;
+  bool running, stopping;
   struct observer *observer; /* NULL unless the loop is timed or traced */
 
   gyre_link pending, idle, prepare, check, closing;

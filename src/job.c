@@ -45,6 +45,8 @@ __attribute__((noinline)) static void announce(gyre_loop *loop, const gyre_job *
 }
 
 void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
+  if (source_active(&job->source))
+    return;
   job->callback = callback;
   job->loop = loop;
   job->source.value = 0;

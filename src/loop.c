@@ -60,6 +60,8 @@ static int read_options(gyre_options *known, const gyre_options *given) {
 }
 
 int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
+  if (!out)
+    return fail_with(-EINVAL, "gyre_loop_create has nowhere to put the loop");
   gyre_options known = {0};
   int error = options ? read_options(&known, options) : 0;
   if (error)
@@ -79,8 +81,11 @@ int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
 }
 
 int gyre_loop_destroy(gyre_loop *loop) {
-  backend_is_ours(loop); /* a forked child awaits nothing from its parent's pool */
-  if (loop->unfinished > 0)
+  if (!loop)
+    return 0;
+  /* A forked child awaits nothing from its parent's pool, and need not return to its run. */
+  bool is_ours = backend_is_ours(loop);
+  if (loop->unfinished > 0 || (loop->running && is_ours))
     return -EBUSY;
   /* A closed ring lets go of its files only later. */
   for (size_t fd = 0; fd < loop->slot_count; fd++)

@@ -130,7 +130,8 @@ int gyre_poll(gyre_loop *loop, gyre_op *op, int fd, uint32_t events, gyre_op_cb 
 
 int gyre_accept(gyre_loop *loop, gyre_op *op, int fd, struct sockaddr *address, socklen_t *length,
                 gyre_op_cb callback) {
-  int error = make_nonblocking(loop, fd);
+  /* The kernel would find that out only after taking a connection, and drop it. */
+  int error = address && !length ? -EINVAL : make_nonblocking(loop, fd);
   return error ? error
                : START(ACCEPT, .fd = fd, .buffer = address, .name = length,
                        .flags = SOCK_CLOEXEC | SOCK_NONBLOCK);

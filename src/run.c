@@ -106,7 +106,11 @@ __attribute__((noinline)) static int run_observed(gyre_loop *loop, gyre_run_mode
 }
 
 int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
-  return is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
+  bool nested = loop->running;
+  loop->running = true;
+  int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
+  loop->running = nested;
+  return result;
 }
 
 void gyre_stop(gyre_loop *loop) {

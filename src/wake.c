@@ -83,7 +83,7 @@ void gyre_async_start(gyre_loop *loop, gyre_async *async, gyre_async_cb callback
 
 void gyre_async_send(gyre_async *async) {
   /* Not a plain load: the callback that is still to come must see the caller's earlier writes. */
-  if (__atomic_fetch_add(&async->source.value, 0, __ATOMIC_SEQ_CST))
+  if (__atomic_fetch_add(&async->source.value, 0, __ATOMIC_SEQ_CST) || !async->loop)
     return;
   /* Once `value` is set, the callback may run and free `async`. */
   struct mailbox *mailbox = &async->loop->mailbox;

@@ -31,6 +31,7 @@ foreach name : [
   'hazard_watch',
   'hooks',
   'loops',
+  'misuse',
   'phases',
   'pool',
   'process',
