@@ -60,6 +60,7 @@ void channel_add(gyre_loop *loop, struct channel *channel, gyre_op *op) {
 enum { VAIN_WAKES_MAX = 16 };
 
 static void settle(gyre_loop *loop, struct channel *channel, gyre_op *op, ssize_t result) {
+  lane_of(channel, op)->has_received = op->request.kind == GYRE_REQUEST_RECV && result > 0;
   if (op == &channel->batch)
     batch_settle(loop, channel, result);
   else
@@ -81,6 +82,7 @@ static bool may_offer(gyre_loop *loop, const struct channel *channel, const stru
 /* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
 static bool still_watched(const gyre_loop *loop, const struct channel *channel, const gyre_op *op) {
   return op->request.kind == GYRE_REQUEST_RECV && op->request.flags == 0 &&
+         channel->reading.has_received &&
          (loop->slots[channel->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
 }
 
@@ -249,6 +251,7 @@ int channel_release(gyre_loop *loop, struct channel *channel) {
   for (size_t i = 0; i < COUNT_OF(lanes); i++)
     cancel_all(loop, &lanes[i]->ops);
   cancel_all(loop, &channel->polls);
+  channel->reading.has_received = false;
   loop->released_ops = true;
   return gyre_list_empty(&channel->files) ? 0 : -EBUSY;
 }

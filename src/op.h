@@ -30,6 +30,7 @@ struct lane {
   gyre_link ops;
   gyre_op *flying;    /* the head, or the channel's batch */
   bool parked;        /* waiting for readiness */
+  bool has_received;  /* its last call was a receive that got bytes */
   uint8_t vain_wakes; /* in a row, after which its call would still have blocked */
 };
 

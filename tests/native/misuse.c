@@ -75,3 +75,25 @@ TEST(an_accept_with_an_address_but_no_length_loses_no_connection) {
   discard(listener);
   close(client);
 }
+
+static void assert_recv_fails_beside_a_watcher(int fd, int error) {
+  struct probe probe = {0};
+  struct call call = {0};
+  char byte;
+  start_probe(&probe, fd, GYRE_IN);
+  turns(2);
+  start_recv(&call, fd, &byte, 1);
+  assert_int_equal(result_of(&call), error);
+  assert_ok(gyre_release_fd(loop, fd));
+}
+
+TEST(a_receive_that_can_never_work_fails_although_the_fd_is_watched) {
+  struct sockaddr_in address;
+  int fds[2];
+  make_link(LINK_PIPE, fds);
+  assert_recv_fails_beside_a_watcher(fds[0], -ENOTSOCK);
+  discard_both(fds);
+  const int listener = make_listener(&address);
+  assert_recv_fails_beside_a_watcher(listener, -ENOTCONN);
+  discard(listener);
+}
