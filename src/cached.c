@@ -168,7 +168,7 @@ static ssize_t judge_short_read(gyre_loop *loop, int fd, int64_t offset, ssize_t
   return -EAGAIN;
 }
 
-bool copied_enough(const gyre_loop *loop) {
+static bool copied_enough(const gyre_loop *loop) {
   return loop->copied_bytes >= TURN_MAX_BYTES && loop->copy_turn == loop->counters.turns;
 }
 
@@ -180,6 +180,15 @@ static void count_copy(gyre_loop *loop, size_t bytes) {
 /* With O_DIRECT, RWF_NOWAIT still waits for the disk. But only whole sectors get that far. */
 static bool would_go_to_disk(gyre_loop *loop, int fd, size_t length) {
   return length % SECTOR_BYTES == 0 && (flags_of(loop, fd) & O_DIRECT);
+}
+
+bool reserve_copy(gyre_loop *loop, int fd, size_t length) {
+  if (length > COPY_MAX_BYTES || would_go_to_disk(loop, fd, length))
+    return true; /* the backend declines the first, and copies nothing of the second */
+  if (copied_enough(loop))
+    return false;
+  count_copy(loop, length);
+  return true;
 }
 
 /* tmpfs refuses RWF_NOWAIT, but its files wait only for swap, as the loop's own memory does. No

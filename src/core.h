@@ -194,8 +194,8 @@ uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher);
 void watcher_report(gyre_loop *loop, gyre_watcher *watcher, int events);
 void watcher_dispatch(gyre_loop *loop, gyre_watcher *watcher);
 
-/* cached.c: whether this turn has spent enough time on reads, which then belong on a worker */
-bool copied_enough(const gyre_loop *loop);
+/* Counts a read towards what this turn may copy. False if the turn has copied enough. */
+bool reserve_copy(gyre_loop *loop, int fd, size_t length);
 
 /* pool.c */
 int pool_submit(gyre_job *job, unsigned flags);

@@ -155,6 +155,12 @@ static void wait_at_gate(gyre_loop *loop, gyre_op *op, mode_t type) {
   channel_add(loop, channel_of(loop, op), op);
 }
 
+/* A backend would copy cached bytes on this thread too. */
+static bool may_offer(gyre_loop *loop, const gyre_request *request) {
+  return !loop->side_only &&
+         (request->kind != GYRE_REQUEST_READ || reserve_copy(loop, request->fd, request->length));
+}
+
 static void start_file_op(gyre_loop *loop, gyre_op *op) {
   struct line *line = line_of(loop, op);
   if (line && line->first && line->first != op) {
@@ -174,9 +180,7 @@ static void start_file_op(gyre_loop *loop, gyre_op *op) {
     wait_at_gate(loop, op, type);
   } else {
     gyre_list_append(&loop->files_flying, &op->source.link);
-    /* A backend would copy cached bytes on this thread too. */
-    bool too_much = op->request.kind == GYRE_REQUEST_READ && copied_enough(loop);
-    if (loop->side_only || too_much || !op_offer(loop, op))
+    if (!may_offer(loop, &op->request) || !op_offer(loop, op))
       file_complete(loop, op, WOULD_BLOCK);
   }
 }
