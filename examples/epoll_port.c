@@ -4,6 +4,9 @@
  * It prints its port, counts the bytes that each client sends, and answers with the count when the
  * client has finished. SIGTERM ends it.
  */
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE /* accept4 */
+#endif
 /* #include <sys/epoll.h> */
 #include <gyre/watch.h>
 

@@ -381,7 +381,7 @@ typedef struct gyre_counters {
   uint64_t pool_wait_ns; /* the sum of their times in its queue */
   uint64_t pool_wait_max_ns;
 
-  /* These always count: the jobs and wake-ups among `events` that were not a poll phase's first. */
+  /* These always count: the rounds of wake-ups among `events` that came with a job. */
   uint64_t shared_events;
   uint64_t shared_events_waiting;
 } gyre_counters;

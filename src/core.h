@@ -167,6 +167,7 @@ void mailbox_ring_and_leave(struct mailbox *mailbox);
 bool mailbox_collect_jobs(gyre_loop *loop); /* whether there were any */
 void mailbox_collect(gyre_loop *loop);
 void mailbox_forget_sends(gyre_loop *loop);
+bool async_round_follows_jobs(const gyre_loop *loop);
 void begin_async_round(gyre_loop *loop);
 void run_asyncs(gyre_loop *loop);
 void run_asyncs_observed(gyre_loop *loop);

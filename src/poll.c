@@ -198,19 +198,16 @@ COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
 }
 
 COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
-  bool had_mail = false;
   for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
     gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
-    bool is_mail = source->kind == SOURCE_ASYNC || source->kind == SOURCE_JOB;
+    if (source->kind == SOURCE_ASYNC && async_round_follows_jobs(loop)) {
+      loop->counters.shared_events++;
+      loop->counters.shared_events_waiting += !slept;
+    }
     if (observed && source->kind == SOURCE_ASYNC)
       run_asyncs_observed(loop);
     else
       OBSERVE_CALL(observed, loop, source, dispatch(loop, source));
-    if (is_mail && had_mail) {
-      loop->counters.shared_events++;
-      loop->counters.shared_events_waiting += !slept;
-    }
-    had_mail |= is_mail;
     loop->counters.events++;
     loop->counters.events_waiting += !slept;
   }

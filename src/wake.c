@@ -150,6 +150,10 @@ void mailbox_collect(gyre_loop *loop) {
     gyre_list_append(&loop->ready, &loop->async_round.link);
 }
 
+bool async_round_follows_jobs(const gyre_loop *loop) {
+  return loop->async_round.state != ROUND_WAITS;
+}
+
 /* The round begins with the first of its jobs, so a wake-up that they start waits for the next. */
 void begin_async_round(gyre_loop *loop) {
   if (loop->async_round.state == ROUND_FOLLOWS_JOBS) {

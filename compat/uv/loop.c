@@ -156,7 +156,7 @@ int uv_backend_timeout(const uv_loop_t *loop) {
 int uv_metrics_info(uv_loop_t *loop, uv_metrics_t *metrics) {
   gyre_counters counters;
   gyre_loop_counters(core_of(loop), &counters, sizeof counters);
-  /* libuv counts fds, and has one for all jobs and wake-ups. */
+  /* libuv counts each job, and the wake-ups only if they came without one. */
   *metrics = (uv_metrics_t){counters.turns, counters.events - counters.shared_events,
                             counters.events_waiting - counters.shared_events_waiting};
   return 0;

@@ -72,3 +72,15 @@ TEST(a_finished_job_is_one_event) {
   assert_ok(uv_metrics_info(loop, &metrics));
   assert_int_equal(metrics.events, 1);
 }
+
+TEST(jobs_that_finish_together_are_an_event_each) {
+  since_libuv(45);
+  uv_work_t work[3];
+  uv_metrics_t metrics;
+  for (int i = 0; i < 3; i++)
+    assert_ok(uv_queue_work(loop, &work[i], do_nothing, NULL));
+  uv_sleep(50);
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_ok(uv_metrics_info(loop, &metrics));
+  assert_in_range(metrics.events, 3, 5); /* a late job's wake-up can come after its callback */
+}
