@@ -10,7 +10,7 @@ enum { TIME_LIMIT_S = 30, TURNS_PER_RUN = 5, POISON = 0xa5 };
 uv_loop_t loop;
 struct actor actors[ACTORS_MAX];
 struct actor *caller;
-bool in_callback;
+bool in_callback, in_child;
 
 static const struct kind *const kinds[] = {
     &timer_kind, &idle_kind, &prepare_kind, &check_kind, &async_kind, &poll_kind,
@@ -234,6 +234,7 @@ static void fork_and_go_on(void) {
     return;
   }
   alarm(TIME_LIMIT_S);
+  in_child = true;
   program.uses_pool = false;
   program.random = ~program.random;
   world_fork();

@@ -55,7 +55,7 @@ extern const struct kind tcp_kind, pipe_kind, poll_kind, udp_kind;
 extern uv_loop_t loop;
 extern struct actor actors[ACTORS_MAX];
 extern struct actor *caller; /* whose callback runs, or NULL */
-extern bool in_callback;
+extern bool in_callback, in_child;
 unsigned below(size_t bound);
 /* NULL if there is no room. The caller initialises the handle. */
 struct actor *claim_actor(const struct kind *kind);

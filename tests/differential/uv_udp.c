@@ -77,6 +77,8 @@ static void peer_sends(struct actor *actor) {
 
 /* Connected to itself, it takes nothing from the handle, whose datagrams are then refused. */
 static void peer_refuses(struct actor *actor) {
+  if (in_child) /* the parent shares the socket, and would not expect errors */
+    return;
   struct sockaddr_in peer = name_of(actor->peer);
   expect_errors(actor);
   CALL(connect(actor->peer, (struct sockaddr *)&peer, sizeof peer));
