@@ -27,7 +27,7 @@ static struct client {
 static struct sockaddr_in address;
 static unsigned opening, open_count;
 static uint64_t draws, messages, disconnects;
-static bool stopping;
+static bool filling, stopping;
 
 static uint64_t draw(void) {
   return scramble(++draws);
@@ -81,6 +81,8 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer) 
     opening--;
     open_waiting();
   }
+  if (filling)
+    return;
   if (stopping)
     uv_close((uv_handle_t *)client, on_closed);
   else if (!waiting && draw() % DISCONNECT_ONE_IN == 0)
@@ -168,11 +170,26 @@ static void watch_for_growth(pid_t server, unsigned count, unsigned seconds) {
     printf("%4u s: %u connections, %llu messages, %llu disconnects; server %ld KiB, %ld fds\n",
            seconds * (unsigned)sample / SAMPLES, open_count, (unsigned long long)messages,
            (unsigned long long)disconnects, now.memory_kib, now.fds);
+    fflush(stdout);
     if (sample <= SETTLED_SAMPLE)
       settled = now;
     assert_in_range(now.memory_kib, 0, settled.memory_kib + MEMORY_SLACK_KIB);
     assert_in_range(now.fds, 0, count + FD_SLACK);
   }
+}
+
+/* They stay quiet until all are open. libuv accepts one a turn, and busy turns are long. */
+static void open_all(unsigned count) {
+  waiting = NULL;
+  for (unsigned i = 0; i < count; i++) {
+    clients[i].next_waiting = waiting;
+    waiting = &clients[i];
+  }
+  filling = true;
+  open_waiting();
+  while (opening > 0)
+    uv_run(loop, UV_RUN_ONCE);
+  filling = false;
 }
 
 static void soak(void (*serve)(int, unsigned)) {
@@ -182,15 +199,12 @@ static void soak(void (*serve)(int, unsigned)) {
   alarm(seconds + 60);
   pid_t server = start_server(serve, count + FD_SLACK);
   clients = calloc(count, sizeof *clients);
-  waiting = NULL;
   messages = disconnects = 0;
   stopping = false;
-  for (unsigned i = 0; i < count; i++) {
-    clients[i].next_waiting = waiting;
-    waiting = &clients[i];
-  }
-  open_waiting();
-  while (waiting || disconnects == 0)
+  open_all(count);
+  for (unsigned i = 0; i < count; i++)
+    send_message(&clients[i]);
+  while (disconnects == 0)
     uv_run(loop, UV_RUN_ONCE);
   watch_for_growth(server, count, seconds);
   stopping = true;
