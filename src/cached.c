@@ -201,7 +201,10 @@ static bool is_in_memory(gyre_loop *loop, int fd) {
 static ssize_t read_with(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                          int64_t offset, int flags) {
   loop->counters.io_calls++;
-  ssize_t result = or_errno(preadv2(fd, pieces, (int)count, offset, flags));
+  /* libc's wrapper is a cancellation point, which costs two atomic operations once there are
+   * threads. The kernel takes the offset in two words. */
+  ssize_t result = or_errno(
+      syscall(SYS_preadv2, fd, pieces, count, (long)offset, (long)(offset >> 32), (long)flags));
   if (result > 0)
     count_copy(loop, (size_t)result);
   return result;
