@@ -91,10 +91,40 @@ static int check_gnuplot(void) {
   return status;
 }
 
+static struct cpu_ticks read_cpu_ticks(void) {
+  enum { IDLE = 3, IOWAIT = 4, STEAL = 7 };
+  struct cpu_ticks ticks = {0};
+  char line[256];
+  FILE *table = fopen("/proc/stat", "re");
+  char *at = table && fgets(line, sizeof line, table) ? strchr(line, ' ') : NULL;
+  for (int column = 0; at && column <= STEAL; column++) {
+    double value = strtod(at, &at);
+    if (column != IDLE && column != IOWAIT)
+      ticks.wanted += value;
+    if (column == STEAL)
+      ticks.stolen = value;
+  }
+  if (table)
+    fclose(table);
+  return ticks;
+}
+
+/* Pairing does not cancel a busy host, which slows a subject more the more often it sleeps. */
+static void record_stolen_time(const struct trial *trial) {
+  struct cpu_ticks now = read_cpu_ticks();
+  double wanted = now.wanted - trial->at_start.wanted;
+  if (trial->at_start.wanted <= 0 || wanted <= 0)
+    return;
+  double percent = round(100 * (now.stolen - trial->at_start.stolen) / wanted);
+  json_object_set_new(json_object_get(trial->results, "method"), "stolen_cpu_percent",
+                      json_integer((json_int_t)percent));
+}
+
 int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds) {
   stop_observing();
   trial->results = results_create(kind);
   trial->texts = json_array();
+  trial->at_start = read_cpu_ticks();
   json_t *method = json_object_get(trial->results, "method");
   json_object_set_new(method, "rounds", json_integer(trial->rounds));
   const char *settings = getenv("GYRE_OPTIONS");
@@ -117,6 +147,7 @@ int trial_end(struct trial *trial, int status) {
   if (progress_is_redrawn(trial))
     fputs("\r\033[K", stderr);
   if (status == 0) {
+    record_stolen_time(trial);
     /* The file comes first, as a reader of the table may close its pipe early. */
     bool stored = !trial->json || results_save(trial->results, trial->json);
     bool drawn = !trial->svg || draw_chart(trial->results, trial->svg);

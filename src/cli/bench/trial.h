@@ -12,6 +12,11 @@ enum { SUBJECTS_MAX = 64, SWEEPS_MAX = 16 };
 /* The kinds of subject. */
 enum { ON_UV = 1, ON_NATIVE = 2, ON_EVENTS = 4, ON_BARE = 8 };
 
+/* Of all CPUs since the boot: the time that they had work, and the part that a hypervisor took. */
+struct cpu_ticks {
+  double wanted, stolen;
+};
+
 struct trial {
   /* From the options. */
   unsigned rounds;
@@ -24,6 +29,7 @@ struct trial {
   json_t *texts; /* owns the subjects' strings */
   struct subject subjects[SUBJECTS_MAX];
   size_t subject_count;
+  struct cpu_ticks at_start; /* zero for stored results */
 };
 
 /* Their letters are capitals. */
