@@ -32,6 +32,14 @@ char *next_item(const char **list);
 /* Whether such a list has a pattern for `name`. */
 bool list_matches(const char *list, const char *name);
 
+/* lines.c */
+
+typedef void visit_fn(const char *text, void *context);
+/* A file that cannot be read has no lines. */
+void for_each_line(const char *path, visit_fn *visit, void *context);
+/* Where a line's word with this index starts, or its end. */
+const char *word_at(const char *line, unsigned index);
+
 /* output.c. A `mark` is text near the start of every file of some kind. */
 
 /* Whether it is a regular file that is neither empty nor of that kind. */

@@ -15,6 +15,7 @@ cli_sources = files(
   'compare/compare.c',
   'compare/group.c',
   'launch.c',
+  'lines.c',
   'main.c',
   'options.c',
   'output.c',

@@ -49,21 +49,22 @@ void add_note(json_t *results, char *text) {
   free(text);
 }
 
+static void take_first_model(const char *line, void *context) {
+  char *model = context;
+  if (!model[0])
+    sscanf(line, "model name : %255[^\n]", model);
+}
+
 static json_t *describe_machine(void) {
   struct utsname system;
   uname(&system);
-  char model[256];
-  snprintf(model, sizeof model, "%s", system.machine);
-  FILE *table = fopen("/proc/cpuinfo", "re");
-  for (char line[256]; table && fgets(line, sizeof line, table);)
-    if (sscanf(line, "model name : %255[^\n]", model) == 1)
-      break;
-  if (table)
-    fclose(table);
+  char model[256] = "";
+  for_each_line("/proc/cpuinfo", take_first_model, model);
   cpu_set_t cpus = {0};
   sched_getaffinity(0, sizeof cpus, &cpus);
   return json_pack("{so so so si}", "kernel", json_text(system.release), "architecture",
-                   json_text(system.machine), "cpu", json_text(model), "cpus", CPU_COUNT(&cpus));
+                   json_text(system.machine), "cpu", json_text(model[0] ? model : system.machine),
+                   "cpus", CPU_COUNT(&cpus));
 }
 
 json_t *results_create(const char *kind) {

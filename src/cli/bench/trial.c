@@ -91,21 +91,20 @@ static int check_gnuplot(void) {
   return status;
 }
 
+static void add_cpu_ticks(const char *line, void *context) {
+  enum { USER = 1, IDLE = 4, IOWAIT = 5, STEAL = 8 };
+  struct cpu_ticks *ticks = context;
+  if (strncmp(line, "cpu ", strlen("cpu ")) != 0)
+    return;
+  for (unsigned word = USER; word <= STEAL; word++)
+    if (word != IDLE && word != IOWAIT)
+      ticks->wanted += strtod(word_at(line, word), NULL);
+  ticks->stolen = strtod(word_at(line, STEAL), NULL);
+}
+
 static struct cpu_ticks read_cpu_ticks(void) {
-  enum { IDLE = 3, IOWAIT = 4, STEAL = 7 };
   struct cpu_ticks ticks = {0};
-  char line[256];
-  FILE *table = fopen("/proc/stat", "re");
-  char *at = table && fgets(line, sizeof line, table) ? strchr(line, ' ') : NULL;
-  for (int column = 0; at && column <= STEAL; column++) {
-    double value = strtod(at, &at);
-    if (column != IDLE && column != IOWAIT)
-      ticks.wanted += value;
-    if (column == STEAL)
-      ticks.stolen = value;
-  }
-  if (table)
-    fclose(table);
+  for_each_line("/proc/stat", add_cpu_ticks, &ticks);
   return ticks;
 }
 

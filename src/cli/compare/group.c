@@ -1,5 +1,7 @@
 #include "group.h"
 
+#include "cli.h"
+
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
@@ -7,10 +9,6 @@
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
-
-enum { LINE_SIZE = 1024 };
-
-typedef void visit_fn(const char *path, void *context);
 
 static void for_each_path(const char *pattern, visit_fn *visit, void *context) {
   glob_t found = {0};
@@ -26,28 +24,10 @@ static void for_each_in_process(pid_t pid, const char *pattern, visit_fn *visit,
   for_each_path(path, visit, context);
 }
 
-static void for_each_line(const char *path, visit_fn *visit, void *context) {
-  FILE *file = fopen(path, "re");
-  if (!file)
-    return;
-  for (char line[LINE_SIZE]; fgets(line, sizeof line, file);)
-    visit(line, context);
-  fclose(file);
-}
-
 /* The process of a path such as /proc/12, or 0 if it is not in the group. */
 static pid_t member_at(const char *path, pid_t group) {
   pid_t pid = (pid_t)strtol(path + strlen("/proc/"), NULL, 10);
   return getpgid(pid) == group ? pid : 0;
-}
-
-/* Where a line's word with this index starts, or its end. */
-static const char *word_at(const char *line, unsigned index) {
-  for (line += strspn(line, " "); index > 0; index--) {
-    line += strcspn(line, " ");
-    line += strspn(line, " ");
-  }
-  return line;
 }
 
 static int64_t number_after(const char *line, const char *key) {
