@@ -168,7 +168,7 @@ static void make_call(struct actor *favourite) {
   program.calls_left--;
   if (below(12) == 0)
     act_on_loop();
-  else if (program.uses_pool && below(5) == 0)
+  else if (program.uses_pool && !in_child && below(5) == 0)
     pool_calls[below(COUNT_OF(pool_calls))]();
   else
     act_on(favourite && below(2) ? favourite : &actors[below(program.actor_count)]);
@@ -235,7 +235,6 @@ static void fork_and_go_on(void) {
   }
   alarm(TIME_LIMIT_S);
   in_child = true;
-  program.uses_pool = false;
   program.random = ~program.random;
   world_fork();
   for (unsigned steps = below(3); steps > 0; steps--)
