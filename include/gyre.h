@@ -223,7 +223,7 @@ enum {
   GYRE_LAST = 1 << 26,     /* run after the poll phase's other callbacks */
   GYRE_UNPINNED = 1 << 27, /* keep no reference to the file, so that it dies with the process */
   GYRE_HINT = 1 << 28,     /* only the callback drains the fd, and it copes with EAGAIN: the loop
-                              neither checks the events again nor asks whether it holds a port */
+                              neither checks the events again nor asks what kind of file it is */
   GYRE_ONESHOT = 1 << 29,  /* silent after one callback, until started again */
   GYRE_EDGE = 1 << 30,
 };

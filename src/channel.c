@@ -75,8 +75,8 @@ static bool may_offer(gyre_loop *loop, const struct channel *channel, const stru
   /* Such a socket uses up the bytes before it finds its receiver full, so a ring's second try
    * would send an empty message. */
   if (lane == &channel->writing)
-    return !(slot_classify(loop, channel->fd) & SLOT_LOCAL_MESSAGES);
-  return !slot_must_stay_unpinned(loop, channel->fd);
+    return (slot_classify(loop, channel->fd) & (SLOT_LOCAL | SLOT_STREAM)) != SLOT_LOCAL;
+  return !slot_must_stay_unpinned(loop, channel->fd, SLOT_HOLDS_PORT);
 }
 
 /* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
@@ -145,7 +145,7 @@ uint32_t channel_interest(gyre_loop *loop, const struct channel *channel) {
     events |= GYRE_HINT;
   GYRE_LIST_EACH (link, &channel->polls)
     events |= events_awaited(op_of_fd_link(link));
-  if (events && slot_must_stay_unpinned(loop, channel->fd))
+  if (events && slot_must_stay_unpinned(loop, channel->fd, SLOT_HOLDS_PORT))
     events |= GYRE_UNPINNED;
   return events;
 }

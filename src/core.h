@@ -37,7 +37,7 @@ enum {
   SLOT_CLASSIFIED = 8, /* the three flags below are known */
   SLOT_STREAM = 16,
   SLOT_HOLDS_PORT = 32,
-  SLOT_LOCAL_MESSAGES = 64, /* neither a stream nor IP */
+  SLOT_LOCAL = 64, /* a pipe, a device such as a terminal, or a socket that is not IP */
   SLOT_NONBLOCKING = 128,
 };
 
@@ -182,7 +182,7 @@ void embed_signal(gyre_loop *loop);
 int slot_reserve(gyre_loop *loop, int fd);
 void slot_mark(gyre_loop *loop, int fd);
 uint8_t slot_classify(gyre_loop *loop, int fd);
-bool slot_must_stay_unpinned(gyre_loop *loop, int fd);
+bool slot_must_stay_unpinned(gyre_loop *loop, int fd, uint8_t kinds);
 void slot_disarm(gyre_loop *loop, int fd);
 void slot_forget_file(gyre_loop *loop, int fd);
 void slots_flush(gyre_loop *loop);

@@ -7,6 +7,7 @@
 #include "op.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 enum { UNCHECKED_FDS = 1 << 16 };
 
@@ -41,6 +42,11 @@ static bool is_ip(int fd) {
   return domain == AF_INET || domain == AF_INET6;
 }
 
+static bool is_pipe_or_device(int fd) {
+  struct stat about;
+  return fstat(fd, &about) == 0 && (S_ISFIFO(about.st_mode) || S_ISCHR(about.st_mode));
+}
+
 uint8_t slot_classify(gyre_loop *loop, int fd) {
   struct slot *slot = &loop->slots[fd];
   if (!(slot->flags & SLOT_CLASSIFIED)) {
@@ -48,15 +54,16 @@ uint8_t slot_classify(gyre_loop *loop, int fd) {
     slot->flags |= SLOT_CLASSIFIED | (type == SOCK_STREAM ? SLOT_STREAM : 0);
     if (type == SOCK_DGRAM || (type != 0 && socket_option(fd, SO_ACCEPTCONN)))
       slot->flags |= SLOT_HOLDS_PORT;
-    if (type != 0 && type != SOCK_STREAM && !is_ip(fd))
-      slot->flags |= SLOT_LOCAL_MESSAGES;
+    if (type != 0 ? !is_ip(fd) : is_pipe_or_device(fd))
+      slot->flags |= SLOT_LOCAL;
   }
   return slot->flags;
 }
 
-/* A request keeps its file open for a while after the process has died, and with it the port. */
-bool slot_must_stay_unpinned(gyre_loop *loop, int fd) {
-  return loop->side && !loop->pins_ports && (slot_classify(loop, fd) & SLOT_HOLDS_PORT);
+/* A request keeps its file open for a while after the process has died. `kinds` are the flags of
+ * the files where that must not show. */
+bool slot_must_stay_unpinned(gyre_loop *loop, int fd, uint8_t kinds) {
+  return loop->side && !loop->pins_ports && (slot_classify(loop, fd) & kinds);
 }
 
 static void set_armed(gyre_loop *loop, struct slot *slot, uint32_t events) {

@@ -76,7 +76,8 @@ uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher) {
   uint32_t events = (watcher->events & ~(uint32_t)(GYRE_LAST | GYRE_ONESHOT)) | GYRE_ERR;
   if (loop->pins_ports)
     return events & ~(uint32_t)GYRE_UNPINNED;
-  if (!(events & GYRE_HINT) && slot_must_stay_unpinned(loop, watcher->fd))
+  if (!(events & GYRE_HINT) &&
+      slot_must_stay_unpinned(loop, watcher->fd, SLOT_HOLDS_PORT | SLOT_LOCAL))
     events |= GYRE_UNPINNED;
   return events;
 }

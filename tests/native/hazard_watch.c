@@ -154,6 +154,24 @@ TEST(hazard_02_a_port_binds_straight_after_its_process_is_killed) {
   for_each_port(kill_and_bind);
 }
 
+TEST(hazard_02_a_watched_pipe_or_local_socket_ends_before_its_process_is_reaped) {
+  FOR_EACH(POLL_OP, LINK_KINDS) {
+    if (kind == LINK_TCP || kind == LINK_UDP)
+      continue;
+    make_link(kind, fds);
+    pid_t child = fork();
+    if (child == 0) {
+      start(way, fds[0], GYRE_IN);
+      turns(2);
+      raise(SIGKILL);
+    }
+    close(fds[0]);
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    assert_int_equal(poll(&(struct pollfd){fds[1]}, 1, 0), 1);
+    close(fds[1]);
+  }
+}
+
 static void bind_beside_a_child(enum way way, int type) {
   struct sockaddr_in address;
   int fd = open_port(type, &address);

@@ -153,6 +153,36 @@ TEST(hazard_02_ports_are_free_as_soon_as_the_process_is_gone) {
   }
 }
 
+static void die_while_watching(enum medium medium, bool polls, bool killed) {
+  open_end(&end, medium, false);
+  int link;
+  pid_t child = split(&link);
+  if (child == 0) {
+    if (polls) {
+      assert_ok(uv_poll_init(loop, &poller, end.fd));
+      assert_ok(uv_poll_start(&poller, UV_READABLE, note_poll));
+    } else {
+      start_counting(&end);
+    }
+    turn();
+    await_byte(link);
+    _exit(killed ? raise(SIGKILL) : 0);
+  }
+  close_and_wait(&end.as.handle);
+  send_byte(link);
+  reap(child, link, killed ? SIGKILL : 0);
+  assert_true(events_of(end.peer, 0, 0) & (POLLHUP | POLLERR));
+  close(end.peer);
+}
+
+/* Node.js's cluster counts on a worker's channel ending before its exit is known. */
+TEST(hazard_02_pipes_and_local_sockets_end_before_their_process_is_reaped) {
+  for (int round = 0; round < 12; round++) {
+    die_while_watching(OVER_LOCAL_SOCKET, round & 1, round & 2);
+    die_while_watching(OVER_PIPE, round & 1, round & 2);
+  }
+}
+
 TEST(hazard_03_a_child_that_closes_everything_leaves_the_parent_alone) {
   EACH_MEDIUM (medium) {
     int link;
