@@ -342,7 +342,7 @@ GYRE_API ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *piec
                                int flags);
 
 /* Each gives what the blocking syscall would, if the kernel's caches hold the answer. Otherwise it
- * gives -EAGAIN and has done nothing. A read at offset -1 needs the position to itself.
+ * gives -EAGAIN and has done nothing, though a read may have written to its buffers.
  * Reads also give -EAGAIN above 512 KiB, and once they have copied 4 MiB in a turn. */
 GYRE_API int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags);
 GYRE_API ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,

@@ -149,25 +149,6 @@ int gyre_try_close(gyre_loop *loop, int fd) {
   return close_fd(fd);
 }
 
-/* A short count is final at the end of a file, and on a pipe or the like. Elsewhere it only says
- * where the cache ended, and the read is undone. */
-static ssize_t judge_short_read(gyre_loop *loop, int fd, int64_t offset, ssize_t count) {
-  struct statx about;
-  if (!describe(loop, fd, "", STATX_TYPE | STATX_SIZE, &about))
-    return count;
-  if (S_ISCHR(about.stx_mode))
-    return about.stx_rdev_major == MEMORY_DEVICES ? -EAGAIN : count;
-  if (!S_ISREG(about.stx_mode) && !S_ISBLK(about.stx_mode))
-    return count;
-  loop->counters.io_calls += offset < 0;
-  int64_t end = offset < 0 ? lseek(fd, 0, SEEK_CUR) : offset + count;
-  if (end < 0 || (S_ISREG(about.stx_mode) && (uint64_t)end >= about.stx_size))
-    return count;
-  if (offset < 0 && lseek(fd, -count, SEEK_CUR) < 0)
-    return count;
-  return -EAGAIN;
-}
-
 static bool copied_enough(const gyre_loop *loop) {
   return loop->copied_bytes >= TURN_MAX_BYTES && loop->copy_turn == loop->counters.turns;
 }
@@ -203,11 +184,52 @@ static ssize_t read_with(gyre_loop *loop, int fd, const struct iovec *pieces, si
   loop->counters.io_calls++;
   /* libc's wrapper is a cancellation point, which costs two atomic operations once there are
    * threads. The kernel takes the offset in two words. */
-  ssize_t result = or_errno(
+  return or_errno(
       syscall(SYS_preadv2, fd, pieces, count, (long)offset, (long)(offset >> 32), (long)flags));
-  if (result > 0)
-    count_copy(loop, (size_t)result);
-  return result;
+}
+
+/* A worker is asked for the errors that might be preadv2's own. */
+static ssize_t trusted_read(ssize_t result) {
+  bool doubtful = result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR ||
+                  result == -ENOSYS || result == -EPERM || result == -ENOMEM;
+  return doubtful ? -EAGAIN : result;
+}
+
+/* Whether a short read ended where the blocking one would have, and not where the cache did. */
+static bool ends_at(gyre_loop *loop, int fd, int64_t end) {
+  struct statx about;
+  if (!describe(loop, fd, "", STATX_TYPE | STATX_SIZE, &about))
+    return false;
+  if (S_ISCHR(about.stx_mode))
+    return about.stx_rdev_major != MEMORY_DEVICES;
+  return S_ISREG(about.stx_mode) && (uint64_t)end >= about.stx_size;
+}
+
+/* A read at an offset consumes nothing, so a worker can repeat one that came back short. */
+static ssize_t read_at_offset(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
+                              int64_t offset) {
+  ssize_t result = read_with(loop, fd, pieces, count, offset, RWF_NOWAIT);
+  if (result == -EOPNOTSUPP && is_in_memory(loop, fd))
+    return read_with(loop, fd, pieces, count, offset, 0);
+  bool is_short = result >= 0 && (size_t)result < size_of_pieces(pieces, count);
+  return is_short && !ends_at(loop, fd, offset + result) ? -EAGAIN : trusted_read(result);
+}
+
+/* A read at the position consumes its bytes, and others may share that position, so it is never
+ * undone. A read at the same offset shows first that the bytes are cached. The real one then goes
+ * without RWF_NOWAIT, which could cut it short. */
+static ssize_t read_at_position(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count) {
+  struct statx about;
+  if (!describe(loop, fd, "", STATX_TYPE, &about) ||
+      (S_ISCHR(about.stx_mode) && about.stx_rdev_major == MEMORY_DEVICES))
+    return -EAGAIN;
+  if (!S_ISREG(about.stx_mode) && !S_ISBLK(about.stx_mode)) /* a stream's short count is final */
+    return trusted_read(read_with(loop, fd, pieces, count, -1, RWF_NOWAIT));
+  loop->counters.io_calls++;
+  int64_t position = lseek(fd, 0, SEEK_CUR);
+  if (position < 0 || read_at_offset(loop, fd, pieces, count, position) < 0)
+    return -EAGAIN;
+  return trusted_read(read_with(loop, fd, pieces, count, -1, 0));
 }
 
 ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
@@ -218,12 +240,9 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_
   if (length == 0 || length > COPY_MAX_BYTES || copied_enough(loop) ||
       would_go_to_disk(loop, fd, length))
     return -EAGAIN;
-  ssize_t result = read_with(loop, fd, pieces, count, offset, RWF_NOWAIT);
-  if (result == -EOPNOTSUPP && is_in_memory(loop, fd))
-    return read_with(loop, fd, pieces, count, offset, 0);
-  if (result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR || result == -ENOSYS ||
-      result == -EPERM || result == -ENOMEM)
-    return -EAGAIN;
-  return result < 0 || (size_t)result == length ? result
-                                                : judge_short_read(loop, fd, offset, result);
+  ssize_t result = offset == -1 ? read_at_position(loop, fd, pieces, count)
+                                : read_at_offset(loop, fd, pieces, count, offset);
+  if (result > 0)
+    count_copy(loop, (size_t)result);
+  return result;
 }

@@ -107,7 +107,7 @@ TEST(the_caches_decline_whatever_might_wait_or_leave_a_trace) {
   close_both(fds);
 }
 
-TEST(a_read_past_the_cached_part_is_whole_or_undone) {
+TEST(a_read_past_the_cached_part_is_whole_or_not_made) {
   use_caches();
   write_blocks("file", 200);
   int fd = open_file("file", O_RDONLY);
