@@ -11,7 +11,7 @@ add_project_arguments(
   '-DGYRE_VERSION="@0@"'.format(meson.project_version()),
   cc.get_supported_arguments(
     '-Wshadow', '-Wstrict-prototypes', '-Wmissing-prototypes', '-Wold-style-definition',
-    '-Wwrite-strings', '-Wformat=2', '-Wundef', '-Wvla', '-Wno-missing-field-initializers',
+    '-Werror=switch', '-Wwrite-strings', '-Wformat=2', '-Wundef', '-Wvla', '-Wno-missing-field-initializers',
     '-fno-strict-aliasing', '-fno-plt', '-fno-semantic-interposition',
   ),
   language: 'c',

@@ -253,16 +253,50 @@ GYRE_API int gyre_check_pollable(gyre_loop *loop, int fd);
 
 /* ---- Operations ---- */
 
-/* An operation's arguments, as <gyre/backend.h> describes them. */
+/* A request's kind, and the fields that it uses beside `fd`. */
+typedef enum gyre_request_kind {
+  GYRE_REQUEST_POLL = 1,     /* flags: events */
+  GYRE_REQUEST_ACCEPT,       /* buffer: sockaddr; address_length, flags */
+  GYRE_REQUEST_CONNECT,      /* address, length */
+  GYRE_REQUEST_RECV,         /* buffer, length, flags */
+  GYRE_REQUEST_RECVMSG,      /* buffer: msghdr; flags */
+  GYRE_REQUEST_SEND,         /* iov; length: their number. Reaches a backend as SENDMSG */
+  GYRE_REQUEST_SENDMSG,      /* message, flags */
+  GYRE_REQUEST_SHUTDOWN,     /* flags: how */
+  GYRE_REQUEST_WAIT_PROCESS, /* fd is a pidfd */
+  GYRE_REQUEST_CLOSE,
+  GYRE_REQUEST_OPENAT, /* path, flags, mode */
+  GYRE_REQUEST_READ,   /* buffer, length, offset */
+  GYRE_REQUEST_WRITE,  /* bytes, length, offset */
+  GYRE_REQUEST_FSYNC,  /* flags: 1 for data only */
+  GYRE_REQUEST_STATX,  /* path, flags, mask; buffer: struct statx */
+} gyre_request_kind;
+
+/* An operation's arguments. The members of a union are one field under each kind's own name. */
 typedef struct gyre_request {
-  int kind;
+  int kind; /* a gyre_request_kind */
   int fd;
   int flags;
-  unsigned mode;
-  void *buffer;
+  union {
+    unsigned mode;
+    unsigned mask;
+    int second_fd; /* for a kind that has two */
+  };
+  union {
+    void *buffer;
+    const char *second_path; /* likewise */
+  };
   size_t length;
   int64_t offset;
-  const void *name;
+  union {
+    const void *name;
+    const void *bytes;
+    const char *path;
+    const struct sockaddr *address;
+    socklen_t *address_length;
+    const struct iovec *iov;
+    const struct msghdr *message;
+  };
   uint64_t backend_data;
 } gyre_request;
 

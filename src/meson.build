@@ -1,52 +1,39 @@
-# Each layer gets only the include paths and dependencies that it may use.
+# Each layer calls only those before it. Only the ring backend gets liburing.
+layer_sources = {
+  'base': ['alloc', 'error', 'fork', 'settings'],
+  'time': ['clock', 'timer', 'wheel'],
+  'backend': ['epoll', 'registry', 'shuffle'],
+  'observe': ['counters', 'describe', 'event', 'observe', 'stats', 'trace_file'],
+  'thread': ['async', 'job', 'mailbox', 'pool'],
+  'fd': ['table', 'watcher'],
+  'fs': ['inline', 'mounts'],
+  'op': ['api', 'file', 'op', 'queue', 'send_merge', 'socket_calls', 'types', 'wait_ready'],
+  'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
+}
+ring_sources = [
+  'backend', 'multishot_recv', 'queue', 'request', 'seccomp', 'setup', 'types', 'watch',
+]
 
-ring_objects = static_library('gyre-ring',
-  'backend/io_uring/backend.c',
-  'backend/io_uring/inbox.c',
-  'backend/io_uring/queue.c',
-  'backend/io_uring/request.c',
-  'backend/io_uring/sandbox.c',
-  'backend/io_uring/setup.c',
-  'backend/io_uring/watch.c',
-  include_directories: [public_include, include_directories('backend')],
-  dependencies: liburing,
+core_sources = []
+foreach layer, names : layer_sources
+  foreach name : names
+    core_sources += layer / name + '.c'
+  endforeach
+endforeach
+is_debug_build = get_option('buildtype') == 'debug' or get_option('b_sanitize') != 'none'
+core_objects = static_library('gyre-core', core_sources,
+  c_args: is_debug_build ? '-DCHECKS_INVARIANTS=1' : [],
+  include_directories: public_include,
   gnu_symbol_visibility: 'hidden',
 )
 
-core_objects = static_library('gyre-core',
-  'arrange.c',
-  'attach.c',
-  'attempt.c',
-  'batch.c',
-  'cached.c',
-  'channel.c',
-  'embed.c',
-  'file.c',
-  'gate.c',
-  'hook.c',
-  'job.c',
-  'loop.c',
-  'mounts.c',
-  'op.c',
-  'poll.c',
-  'pool.c',
-  'run.c',
-  'settings.c',
-  'slot.c',
-  'support.c',
-  'timer.c',
-  'wake.c',
-  'watcher.c',
-  'wheel.c',
-  'backend/epoll.c',
-  'backend/select.c',
-  'backend/shuffle.c',
-  'observe/describe.c',
-  'observe/event.c',
-  'observe/observe.c',
-  'observe/stats.c',
-  'observe/trace_file.c',
-  include_directories: public_include,
+ring_files = []
+foreach name : ring_sources
+  ring_files += 'backend/io_uring' / name + '.c'
+endforeach
+ring_objects = static_library('gyre-ring', ring_files,
+  include_directories: [public_include, include_directories('backend')],
+  dependencies: liburing,
   gnu_symbol_visibility: 'hidden',
 )
 

@@ -102,6 +102,8 @@ foreach backend : ['io_uring', 'epoll']
   )
 endforeach
 
+test('layers', find_program('layers'), args: core_parts, suite: 'drop-in')
+
 subdir('cli')
 subdir('scale')
 

@@ -7,6 +7,8 @@
  *   - a file request on the worker pool;
  *   - a watch in an epoll set, whose own fd the backend is asked to watch.
  *
+ * Decline the kinds of request that you do not know.
+ *
  * The structs only grow at their ends, and `version` says how much of them a backend knows.
  */
 #ifndef GYRE_BACKEND_H
@@ -25,25 +27,6 @@ extern "C" {
 
 /* As a result: "nothing was done; do it without me". */
 #define GYRE_DECLINED (-EOPNOTSUPP)
-
-/* A request's kind, and the fields that it uses beside `fd`. Decline kinds that you do not know. */
-enum {
-  GYRE_REQUEST_POLL = 1,     /* flags: events */
-  GYRE_REQUEST_ACCEPT,       /* buffer: sockaddr; name: its socklen_t, to be written; flags */
-  GYRE_REQUEST_CONNECT,      /* name: sockaddr; length */
-  GYRE_REQUEST_RECV,         /* buffer, length, flags */
-  GYRE_REQUEST_RECVMSG,      /* buffer: msghdr; flags */
-  GYRE_REQUEST_SEND,         /* name: iovecs; length: their number. Reaches a backend as SENDMSG */
-  GYRE_REQUEST_SENDMSG,      /* name: msghdr; flags */
-  GYRE_REQUEST_SHUTDOWN,     /* flags: how */
-  GYRE_REQUEST_WAIT_PROCESS, /* fd is a pidfd */
-  GYRE_REQUEST_CLOSE,
-  GYRE_REQUEST_OPENAT, /* name: path; flags, mode */
-  GYRE_REQUEST_READ,   /* buffer, length, offset */
-  GYRE_REQUEST_WRITE,  /* name: the bytes; length, offset */
-  GYRE_REQUEST_FSYNC,  /* flags: 1 for data only */
-  GYRE_REQUEST_STATX,  /* name: path; flags; mode: the mask; buffer: struct statx */
-};
 
 /* The loop, as a backend sees it. These may be called from inside any entry point. */
 typedef struct gyre_host gyre_host;

@@ -1,7 +1,5 @@
 /* The epoll backend. It only reports readiness; the loop makes operations of that. */
-#include "select.h"
-
-#include "support.h"
+#include "registry.h"
 
 #include <sys/epoll.h>
 #include <sys/syscall.h>

@@ -13,36 +13,11 @@ const char *phase_name(gyre_phase phase) {
   return names[phase];
 }
 
-static void describe_op(const gyre_op *op, gyre_description *out) {
-  static const char *const names[] = {
-      [GYRE_REQUEST_POLL] = "gyre_poll",
-      [GYRE_REQUEST_ACCEPT] = "gyre_accept",
-      [GYRE_REQUEST_CONNECT] = "gyre_connect",
-      [GYRE_REQUEST_RECV] = "gyre_recv",
-      [GYRE_REQUEST_RECVMSG] = "gyre_recvmsg",
-      [GYRE_REQUEST_SEND] = "gyre_send",
-      [GYRE_REQUEST_SENDMSG] = "gyre_sendmsg",
-      [GYRE_REQUEST_SHUTDOWN] = "gyre_shutdown",
-      [GYRE_REQUEST_WAIT_PROCESS] = "gyre_wait_process",
-      [GYRE_REQUEST_CLOSE] = "gyre_close",
-      [GYRE_REQUEST_OPENAT] = "gyre_openat",
-      [GYRE_REQUEST_READ] = "gyre_read",
-      [GYRE_REQUEST_WRITE] = "gyre_write",
-      [GYRE_REQUEST_FSYNC] = "gyre_fsync",
-      [GYRE_REQUEST_STATX] = "gyre_statx",
-  };
-  size_t kind = (size_t)op->request.kind;
-  bool has_path = kind == GYRE_REQUEST_OPENAT || kind == GYRE_REQUEST_STATX;
-  *out = (gyre_description){kind < COUNT_OF(names) ? names[kind] : "gyre_op",
-                            (gyre_function)op->callback, has_path ? op->request.name : NULL,
-                            op->request.fd, op->result};
-}
-
 #define DESCRIPTION(type)                                                                          \
   ((gyre_description){#type, (gyre_function)((const type *)source)->callback, NULL, -1, 0})
 
 void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
-  switch (source->kind) {
+  switch ((enum source_kind)source->kind) {
   case SOURCE_TIMER:
     *out = DESCRIPTION(gyre_timer);
     break;
@@ -58,14 +33,14 @@ void describe_source(gyre_loop *loop, const gyre_source *source, gyre_descriptio
     out->result = source->value;
     break;
   case SOURCE_OP:
-    describe_op((const gyre_op *)source, out);
+    loop->observe.describe_op((const gyre_op *)source, out);
     break;
-  default:
+  case SOURCE_JOB:
     *out = DESCRIPTION(gyre_job);
     out->result = source->value;
   }
-  if (loop->describer)
-    loop->describer(source, out);
+  if (loop->observe.describer)
+    loop->observe.describer(source, out);
 }
 
 /* A program with C++ names has their demangler loaded. */
@@ -111,13 +86,13 @@ const char *symbol_name(struct observer *observer, gyre_function function) {
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
   if (timeout_ns != 0)
     return timeout_ns < 0 ? "no timer" : "next timer";
-  if (loop->stopping)
+  if (loop->run.stopping)
     return "stopping";
-  if (!gyre_list_empty(&loop->pending))
+  if (!gyre_list_empty(&loop->run.pending))
     return "pending callbacks";
-  if (!gyre_list_empty(&loop->idle))
+  if (!gyre_list_empty(&loop->run.idle))
     return "idle hooks";
-  if (!gyre_list_empty(&loop->closing))
+  if (!gyre_list_empty(&loop->run.closing))
     return "close callbacks";
   if (loop->references == 0)
     return "nothing to wait for";

@@ -9,26 +9,26 @@ enum { TRACE_LIMIT_DEFAULT_MB = 256, FIRST_WORKER_TRACK = 1000000 };
 
 int gyre_measure_time(gyre_loop *loop) {
   static atomic_uint loops;
-  if (loop->observer)
+  if (loop->observe.observer)
     return 0;
   struct observer *observer = allocate_zeroed(sizeof *observer);
   if (!observer)
     return -ENOMEM;
   observer->loop = loop;
-  observer->start_ns = loop->now_ns;
+  observer->start_ns = loop->time.now_ns;
   observer->track.id = ++loops;
   snprintf(observer->track.name, sizeof observer->track.name, "loop %u on %s", observer->track.id,
-           loop->backend_name);
-  loop->observer = observer;
+           loop->backend.name);
+  loop->observe.observer = observer;
   return 0;
 }
 
 const char *gyre_slowest_callback(const gyre_loop *loop) {
-  return loop->observer ? loop->observer->slowest : "";
+  return loop->observe.observer ? loop->observe.observer->slowest : "";
 }
 
 void gyre_loop_set_describer(gyre_loop *loop, gyre_describer describer) {
-  loop->describer = describer;
+  loop->observe.describer = describer;
 }
 
 static bool wants_statistics(void) {
@@ -44,32 +44,24 @@ static bool wants_statistics(void) {
 }
 
 int observe_open(gyre_loop *loop) {
-  int64_t limit_mb = gyre_loop_setting(loop, "trace_limit_mb", TRACE_LIMIT_DEFAULT_MB);
+  int64_t limit_mb = settings_get(&loop->settings, "trace_limit_mb", TRACE_LIMIT_DEFAULT_MB);
   bool traces = trace_file_open((uint64_t)limit_mb << 20);
   bool prints = wants_statistics();
   if (!traces && !prints)
     return 0;
   if (gyre_measure_time(loop) != 0)
     return fail_with(-ENOMEM, "no memory to observe a loop");
-  loop->observer->traces = traces;
-  loop->observer->prints = prints;
+  loop->observe.observer->traces = traces;
+  loop->observe.observer->prints = prints;
   if (prints)
-    stats_enlist(loop->observer);
+    stats_enlist(loop->observe.observer);
   return 0;
 }
 
 void observe_close(gyre_loop *loop) {
-  if (loop->observer && loop->observer->prints)
-    stats_print_and_delist(loop->observer);
-  gyre_free(loop->observer);
-}
-
-void observe_read_counters(const gyre_loop *loop, gyre_counters *counters) {
-  if (!loop->observer)
-    return;
-  counters->pool_jobs = loop->observer->pool_jobs;
-  counters->pool_wait_ns = loop->observer->pool_wait_ns;
-  counters->pool_wait_max_ns = loop->observer->pool_wait_max_ns;
+  if (loop->observe.observer && loop->observe.observer->prints)
+    stats_print_and_delist(loop->observe.observer);
+  gyre_free(loop->observe.observer);
 }
 
 static bool traces(const struct observer *observer) {
@@ -92,14 +84,14 @@ static void write_plain(struct track *track, char type, const char *category, co
 
 /* The trace is flushed wherever the loop gives up control: to a callback, a wait or its caller. */
 void observe_run_end(gyre_loop *loop) {
-  if (traces(loop->observer))
+  if (traces(loop->observe.observer))
     trace_file_flush();
 }
 
 /* ---- Phases and waits ---- */
 
 uint64_t observe_phase(gyre_loop *loop, gyre_phase phase) {
-  struct observer *observer = loop->observer;
+  struct observer *observer = loop->observe.observer;
   uint64_t now_ns = gyre_clock_ns();
   observer->phase = phase;
   observer->phase_start_ns = now_ns;
@@ -119,7 +111,7 @@ static void add_timeout(struct event *event, int64_t timeout_ns, const char *rea
 }
 
 void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
-  struct observer *observer = loop->observer;
+  struct observer *observer = loop->observe.observer;
   gyre_counters *counters = &loop->counters;
   uint64_t now_ns = gyre_clock_ns();
   uint64_t batch = phase == GYRE_PHASE_POLL ? counters->events - observer->events_before : 0;
@@ -140,7 +132,7 @@ void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
 }
 
 void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
-  struct observer *observer = loop->observer;
+  struct observer *observer = loop->observe.observer;
   observer->wait_start_ns = gyre_clock_ns();
   if (!traces(observer))
     return;
@@ -158,7 +150,7 @@ void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
 }
 
 void observe_wait_end(gyre_loop *loop) {
-  struct observer *observer = loop->observer;
+  struct observer *observer = loop->observe.observer;
   uint64_t now_ns = gyre_clock_ns();
   loop->counters.wait_ns += now_ns - observer->wait_start_ns;
   observer->wait_start_ns = 0;
@@ -195,33 +187,33 @@ static void trace_completion(struct observer *observer, const void *id, const ch
 }
 
 void observe_submission(gyre_loop *loop, const gyre_source *source) {
-  if (!traces(loop->observer))
+  if (!traces(loop->observe.observer))
     return;
   gyre_description description;
   describe_source(loop, source, &description);
-  trace_submission(loop->observer, source, &description);
+  trace_submission(loop->observe.observer, source, &description);
 }
 
 bool gyre_loop_traced(const gyre_loop *loop) {
-  return loop->observer && loop->observer->traces;
+  return loop->observe.observer && loop->observe.observer->traces;
 }
 
 void gyre_trace_begin(gyre_loop *loop, const void *id, const char *name, int fd) {
-  if (loop->observer && traces(loop->observer))
-    trace_submission(loop->observer, id, &(gyre_description){.name = name, .fd = fd});
+  if (loop->observe.observer && traces(loop->observe.observer))
+    trace_submission(loop->observe.observer, id, &(gyre_description){.name = name, .fd = fd});
 }
 
 void gyre_trace_end(gyre_loop *loop, const void *id, const char *name, int64_t result) {
-  if (!loop->observer || !traces(loop->observer))
+  if (!loop->observe.observer || !traces(loop->observe.observer))
     return;
-  trace_completion(loop->observer, id, name, result);
+  trace_completion(loop->observe.observer, id, name, result);
   trace_file_flush();
 }
 
 static uint64_t count_lateness(gyre_loop *loop, const gyre_timer *timer) {
   /* A deadline of 0 means "at once", and not "when the machine started". */
   uint64_t deadline_ns = timer->deadline_ns;
-  raise_to(&deadline_ns, loop->observer->start_ns);
+  raise_to(&deadline_ns, loop->observe.observer->start_ns);
   uint64_t late_ns = gyre_clock_ns() - deadline_ns;
   loop->counters.timers_fired++;
   loop->counters.timer_late_ns += late_ns;
@@ -251,11 +243,11 @@ void observe_call(gyre_loop *loop, const gyre_source *source, struct call *call)
       source->kind == SOURCE_TIMER ? count_lateness(loop, (const gyre_timer *)source) : 0;
   describe_source(loop, source, &call->description);
   loop->counters.callbacks++;
-  if (traces(loop->observer))
-    trace_call(loop->observer, source, &call->description, late_ns);
+  if (traces(loop->observe.observer))
+    trace_call(loop->observe.observer, source, &call->description, late_ns);
   call->start_ns = gyre_clock_ns();
-  loop->observer->call = *call;
-  loop->observer->caller = pthread_self();
+  loop->observe.observer->call = *call;
+  loop->observe.observer->caller = pthread_self();
 }
 
 void count_call(struct observer *observer, const struct call *call, uint64_t end_ns) {
@@ -269,9 +261,9 @@ void count_call(struct observer *observer, const struct call *call, uint64_t end
 
 void observe_call_end(gyre_loop *loop, const struct call *call) {
   uint64_t now_ns = gyre_clock_ns();
-  count_call(loop->observer, call, now_ns);
-  if (traces(loop->observer))
-    write_plain(&loop->observer->track, 'E', "callback", call->description.name, now_ns);
+  count_call(loop->observe.observer, call, now_ns);
+  if (traces(loop->observe.observer))
+    write_plain(&loop->observe.observer->track, 'E', "callback", call->description.name, now_ns);
 }
 
 /* ---- The pool ---- */
@@ -308,7 +300,7 @@ static struct track *worker_track(void) {
 }
 
 void observe_job_run(gyre_job *job) {
-  struct observer *observer = job->loop->observer;
+  struct observer *observer = job->loop->observe.observer;
   uint64_t wait_ns = count_pool_wait(observer, job);
   if (!traces(observer)) {
     job->run(job);

@@ -7,24 +7,25 @@
 #ifndef GYRE_OBSERVE_H
 #define GYRE_OBSERVE_H
 
-#include "core.h"
+#include "base/base.h"
+
+#include <stdatomic.h>
+
+struct observe_state {
+  struct observer *observer; /* NULL unless the loop is timed or traced */
+  void (*describe_op)(const gyre_op *op, gyre_description *out);
+  gyre_describer describer;
+  bool measures_idle;
+  atomic_uint_fast64_t idle_state; /* see counters.c */
+};
 
 #define COMPILED_TWICE static inline __attribute__((always_inline))
-
-/* The macro gives the baseline against which scripts/hook-cost measures. */
-static inline bool is_observed(const gyre_loop *loop) {
-#ifdef GYRE_WITHOUT_HOOKS
-  return (void)loop, false;
-#else
-  return UNLIKELY(loop->observer != NULL);
-#endif
-}
 
 /* Acts on $GYRE_TRACE and $GYRE_STATS. */
 int observe_open(gyre_loop *loop);
 void observe_close(gyre_loop *loop);
-/* Adds the counters that workers keep. */
-void observe_read_counters(const gyre_loop *loop, gyre_counters *counters);
+/* Call it on both sides of a wait, if the loop measures its idle time. */
+void observe_toggle_idle(gyre_loop *loop);
 
 /* A callback under way. The callback may free its source, so this is all that its end can use. */
 struct call {

@@ -2,7 +2,7 @@
 #ifndef GYRE_OBSERVER_H
 #define GYRE_OBSERVER_H
 
-#include "observe.h"
+#include "state.h"
 
 #include <pthread.h>
 

@@ -51,7 +51,7 @@ static void print_report(FILE *out, const struct observer *observer) {
   gyre_counters counters;
   gyre_loop_counters(loop, &counters, sizeof counters);
   fprintf(out, "gyre: loop %u of %s[%d] on %s (turns: %" PRIu64 ", callbacks: %" PRIu64 ")\n",
-          observer->track.id, program_invocation_short_name, getpid(), loop->backend_name,
+          observer->track.id, program_invocation_short_name, getpid(), loop->backend.name,
           counters.turns, counters.callbacks);
   print_phases(out, observer, &counters);
   fprintf(out, "  %-17s%10.3f ms%s%s\n", "slowest callback", ms(counters.slowest_callback_ns),
@@ -77,7 +77,7 @@ static void print_report(FILE *out, const struct observer *observer) {
  * that it has not used to its parent. */
 static void print(const struct observer *observer) {
   const gyre_loop *loop = observer->loop;
-  if (loop->epoch != fork_epoch() || (!loop->counters.turns && !loop->counters.callbacks))
+  if (loop->fork.epoch != fork_epoch() || (!loop->counters.turns && !loop->counters.callbacks))
     return;
   char text[2048];
   FILE *out = fmemopen(text, sizeof text, "w");

@@ -1,7 +1,7 @@
 /* Settings are refused with a reason, or else say the same when written out and read again. */
 #include "fuzz.h"
 
-#include "settings.h"
+#include "base/base.h"
 
 #include <gyre.h>
 

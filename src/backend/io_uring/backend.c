@@ -1,7 +1,7 @@
-/* The ring backend's entry points: its life, its wait, and its fd for embedders. */
+/* The ring backend's sqe points: its life, its wait, and its fd for embedders. */
 #include "ring.h"
 
-#include "select.h"
+#include "registry.h"
 
 #include <sys/eventfd.h>
 

@@ -80,15 +80,15 @@ bool ring_make_room(struct ring *ring, unsigned entries) {
   return !ring->error;
 }
 
-struct io_uring_sqe *ring_next_entry(struct ring *ring) {
+struct io_uring_sqe *ring_get_sqe(struct ring *ring) {
   return ring_make_room(ring, 1) ? io_uring_get_sqe(&ring->uring) : NULL;
 }
 
 /* Asks the kernel to end the request with this user_data, if it still has one. */
 void ring_queue_cancel(struct ring *ring, uint64_t target) {
-  struct io_uring_sqe *entry = ring_next_entry(ring);
-  if (entry) {
-    io_uring_prep_cancel64(entry, target, 0);
-    entry->user_data = TAG_IGNORE;
+  struct io_uring_sqe *sqe = ring_get_sqe(ring);
+  if (sqe) {
+    io_uring_prep_cancel64(sqe, target, 0);
+    sqe->user_data = TAG_IGNORE;
   }
 }

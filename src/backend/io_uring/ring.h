@@ -9,7 +9,7 @@
 #ifndef GYRE_RING_H
 #define GYRE_RING_H
 
-#include "support.h"
+#include "base/base.h"
 
 #include <gyre/backend.h>
 
@@ -82,12 +82,12 @@ void ring_destroy(struct ring *ring, bool wait_for_teardown);
 void ring_abandon(struct ring *ring);
 int ring_claim(struct ring *ring);
 
-/* sandbox.c */
+/* seccomp.c */
 bool seccomp_traps_ring(void);
 
 /* queue.c */
 bool ring_make_room(struct ring *ring, unsigned entries);
-struct io_uring_sqe *ring_next_entry(struct ring *ring);
+struct io_uring_sqe *ring_get_sqe(struct ring *ring);
 void ring_queue_cancel(struct ring *ring, uint64_t target);
 int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask);
 bool ring_has_kernel_work(const struct ring *ring);
@@ -102,7 +102,7 @@ void watch_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void watches_report(struct ring *ring);
 void watches_restart(struct ring *ring);
 
-/* inbox.c */
+/* multishot_recv.c */
 int inboxes_register(struct ring *ring);
 void inboxes_free(struct ring *ring);
 bool inbox_take(struct ring *ring, gyre_request *request);
@@ -110,6 +110,16 @@ void inbox_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void inbox_cancel(struct ring *ring, const gyre_request *request);
 void inbox_release(struct ring *ring, int fd);
 void inboxes_restart(struct ring *ring);
+
+/* One kind of request: a row of types.c. */
+struct request_type {
+  bool (*suits)(const struct ring *ring, const gyre_request *request);
+  void (*prepare)(struct io_uring_sqe *sqe, const gyre_request *request);
+  bool needs_fence; /* a kernel worker may hold its file */
+};
+
+/* types.c: NULL for a kind that the ring never takes. */
+const struct request_type *request_type_of(const gyre_request *request);
 
 /* request.c */
 int ring_submit(gyre_backend *backend, gyre_request *request);

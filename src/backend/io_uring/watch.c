@@ -86,12 +86,12 @@ void watches_arm(struct ring *ring) {
   while (fd >= 0) {
     struct watch *watch = &ring->watches[fd];
     int next = watch->next_to_arm;
-    struct io_uring_sqe *entry = watch->events && !watch->armed ? ring_next_entry(ring) : NULL;
+    struct io_uring_sqe *sqe = watch->events && !watch->armed ? ring_get_sqe(ring) : NULL;
     watch->listed_to_arm = false;
-    if (entry) {
-      io_uring_prep_poll_add(entry, fd, watch->events & GYRE_EVENTS);
-      entry->len = (watch->events & GYRE_EDGE) || watch->busy ? IORING_POLL_ADD_MULTI : 0;
-      entry->user_data = pack(TAG_WATCH, watch->generation, (uint32_t)fd);
+    if (sqe) {
+      io_uring_prep_poll_add(sqe, fd, watch->events & GYRE_EVENTS);
+      sqe->len = (watch->events & GYRE_EDGE) || watch->busy ? IORING_POLL_ADD_MULTI : 0;
+      sqe->user_data = pack(TAG_WATCH, watch->generation, (uint32_t)fd);
       watch->armed = true;
       watch->polls++;
     }

@@ -1,0 +1,115 @@
+/* One row for each kind of request. Whatever the ring would get wrong does not suit it. */
+#include "ring.h"
+
+static size_t clamp_length(size_t length) {
+  return length < INT32_MAX ? length : INT32_MAX;
+}
+
+/* ---- Sockets ---- */
+
+static bool socket_suits(const struct ring *ring, const gyre_request *request) {
+  (void)request;
+  return ring->takes_sockets;
+}
+
+/* A local socket connects at once or not at all. */
+static bool connect_suits(const struct ring *ring, const gyre_request *request) {
+  return ring->takes_sockets && request->address->sa_family != AF_UNIX;
+}
+
+static void prepare_accept(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_accept(sqe, request->fd, request->buffer, request->address_length, request->flags);
+}
+
+static void prepare_connect(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_connect(sqe, request->fd, request->address, (socklen_t)request->length);
+}
+
+static void prepare_recv(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_recv(sqe, request->fd, request->buffer, clamp_length(request->length),
+                     request->flags);
+}
+
+static void prepare_recvmsg(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_recvmsg(sqe, request->fd, request->buffer, (unsigned)request->flags);
+}
+
+static void prepare_sendmsg(struct io_uring_sqe *sqe, const gyre_request *request) {
+  const struct msghdr *message = request->message;
+  if (is_plain_message(message))
+    io_uring_prep_send(sqe, request->fd, message->msg_iov->iov_base,
+                       clamp_length(message->msg_iov->iov_len), request->flags);
+  else
+    io_uring_prep_sendmsg(sqe, request->fd, message, (unsigned)request->flags);
+}
+
+/* ---- Files ---- */
+
+static bool file_suits(const struct ring *ring, const gyre_request *request) {
+  (void)request;
+  return ring->takes_files;
+}
+
+/*
+ * At the file's position, concurrent ring reads return the same block, and a short write does not
+ * move it. Pipes, terminals and devices wait, or do not, where the syscall does the opposite. An
+ * append could not be repeated if the loop changed thread. A buffered write goes to a kernel
+ * worker, which is no quicker than ours. A cached read is copied inside the submit call.
+ */
+static bool transfer_suits(const struct ring *ring, const gyre_request *request) {
+  if (!ring->takes_files || request->offset < 0 || request->length > COPY_MAX_BYTES ||
+      file_type(request->fd) != S_IFREG)
+    return false;
+  int flags = fcntl(request->fd, F_GETFL);
+  if (request->kind == GYRE_REQUEST_WRITE)
+    return (flags & (O_DIRECT | O_APPEND | O_NONBLOCK)) == O_DIRECT;
+  return !(flags & O_NONBLOCK);
+}
+
+static void prepare_read(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_read(sqe, request->fd, request->buffer, (unsigned)request->length,
+                     (uint64_t)request->offset);
+}
+
+static void prepare_write(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_write(sqe, request->fd, request->bytes, (unsigned)request->length,
+                      (uint64_t)request->offset);
+}
+
+static void prepare_fsync(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_fsync(sqe, request->fd, request->flags ? IORING_FSYNC_DATASYNC : 0);
+}
+
+static void prepare_statx(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_statx(sqe, request->fd, request->path, request->flags, request->mask,
+                      request->buffer);
+}
+
+#define ROW(kind, ...)                                                                             \
+  case GYRE_REQUEST_##kind: {                                                                      \
+    static const struct request_type row = {__VA_ARGS__};                                          \
+    return &row;                                                                                   \
+  }
+
+/* A switch, so that a kind without a row does not compile. */
+const struct request_type *request_type_of(const gyre_request *request) {
+  switch ((gyre_request_kind)request->kind) {
+    ROW(ACCEPT, socket_suits, prepare_accept)
+    ROW(CONNECT, connect_suits, prepare_connect)
+    ROW(RECV, socket_suits, prepare_recv)
+    ROW(RECVMSG, socket_suits, prepare_recvmsg)
+    ROW(SENDMSG, socket_suits, prepare_sendmsg)
+    ROW(READ, transfer_suits, prepare_read, .needs_fence = true)
+    ROW(WRITE, transfer_suits, prepare_write, .needs_fence = true)
+    ROW(FSYNC, file_suits, prepare_fsync, .needs_fence = true)
+    ROW(STATX, file_suits, prepare_statx)
+  case GYRE_REQUEST_POLL:         /* the loop asks for a watch */
+  case GYRE_REQUEST_WAIT_PROCESS: /* likewise */
+  case GYRE_REQUEST_SEND:         /* arrives as SENDMSG */
+  case GYRE_REQUEST_SHUTDOWN:     /* never blocks, but would always go to a kernel worker */
+  case GYRE_REQUEST_OPENAT:       /* would not wait for a FIFO's other end */
+  case GYRE_REQUEST_CLOSE:        /* would finish too late for an exec of the file */
+    break;
+  }
+  return NULL;
+}

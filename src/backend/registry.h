@@ -1,0 +1,30 @@
+/* The built-in backends, and the choice among them. */
+#ifndef GYRE_REGISTRY_H
+#define GYRE_REGISTRY_H
+
+#include "base/base.h"
+
+#include <gyre/backend.h>
+
+struct backend_state {
+  gyre_host host;
+  gyre_backend *main; /* NULL in a forked child until it runs */
+  bool redo_wait;     /* the backend gave work back during the wait */
+  bool reads_ahead;   /* it may hold bytes, which a receive that went around it would skip */
+  bool may_fall_back; /* "auto" chose it */
+  char *wanted;
+  const char *name;
+  char reason[ERROR_TEXT_SIZE];
+};
+
+extern const gyre_backend_type epoll_backend;
+extern const gyre_backend_type ring_backend;
+extern const gyre_backend_type shuffle_backend;
+
+bool backend_is_auto(const char *name);
+int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);
+
+/* What epoll_ctl says to adding the fd to this epoll backend, which stays as it was. */
+int epoll_check_fd(gyre_backend *backend, int fd);
+
+#endif

@@ -1,0 +1,106 @@
+/* Memory, errors, settings, fork detection and syscall helpers. Nothing here knows a loop. */
+#ifndef GYRE_BASE_H
+#define GYRE_BASE_H
+
+#include <gyre.h>
+
+#include <assert.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define UNLIKELY(condition) __builtin_expect((condition), 0)
+
+#define NS_PER_US 1000
+#define NS_PER_MS 1000000
+#define NS_PER_S 1000000000
+
+enum { ERROR_TEXT_SIZE = 384 };
+/* Copying more than this on the loop's thread would hold it up for longer than a hand-off costs. */
+enum { COPY_MAX_BYTES = 512 << 10 };
+
+/* Sets the text of gyre_last_error, and returns `error`. */
+int fail_with(int error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+void *allocate_zeroed(size_t size);
+/* Makes room for `needed` items, zeroing the new ones. Returns the array, or NULL. */
+void *grow_array(void *items, size_t *count, size_t needed, size_t item_size);
+
+/* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'.
+ * False if it had to be cut. */
+bool clean_name(char *clean, size_t size, const char *text, size_t length);
+
+enum { SETTINGS_MAX = 24, SETTING_NAME_SIZE = 32 };
+
+struct settings {
+  size_t count;
+  struct setting {
+    char name[SETTING_NAME_SIZE];
+    int64_t value;
+  } items[SETTINGS_MAX];
+};
+
+/* Adds to `settings`; a later value wins. `text` may be NULL. Sets gyre_last_error. */
+int settings_parse(struct settings *settings, const char *text);
+int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback);
+
+/* A number that differs from the parent's in a forked child. 0 if it cannot be set up. */
+uint64_t fork_epoch(void);
+
+struct fork_state {
+  uint64_t epoch;       /* of the process that made the loop's kernel objects */
+  uint64_t child_epoch; /* of the last child that dropped its parent's */
+  void (*leave_parent)(gyre_loop *loop);
+};
+
+/* S_IFREG and the like, without asking a file server. 0 on error. */
+static inline mode_t file_type(int fd) {
+  struct statx about;
+  if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &about) != 0)
+    return 0;
+  return about.stx_mode & S_IFMT;
+}
+
+static inline ssize_t or_errno(ssize_t result) {
+  return result < 0 ? -errno : result;
+}
+
+#define RETRY_SYSCALL(call) or_errno(TEMP_FAILURE_RETRY(call))
+
+/* The value of an integer socket option, or 0 if the fd is no socket. */
+static inline int socket_option(int fd, int name) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  return getsockopt(fd, SOL_SOCKET, name, &value, &size) == 0 ? value : 0;
+}
+
+static inline uint64_t add_saturating(uint64_t a, uint64_t b) {
+  return a + b < a ? UINT64_MAX : a + b;
+}
+
+/* SIZE_MAX if the sum overflows. */
+static inline size_t iov_size(const struct iovec *iov, size_t count) {
+  size_t size = 0;
+  for (size_t i = 0; i < count; i++)
+    size = add_saturating(size, iov[i].iov_len);
+  return size;
+}
+
+/* Whether send(2), the cheaper call, can carry it. */
+static inline bool is_plain_message(const struct msghdr *message) {
+  return message->msg_iovlen == 1 && !message->msg_name && !message->msg_controllen;
+}
+
+/* The fd is gone even after EINTR. */
+static inline int close_fd(int fd) {
+  return close(fd) == 0 || errno == EINTR ? 0 : -errno;
+}
+
+static inline struct timespec timespec_of(int64_t ns) {
+  return (struct timespec){.tv_sec = ns / NS_PER_S, .tv_nsec = ns % NS_PER_S};
+}
+
+#endif

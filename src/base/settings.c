@@ -1,0 +1,148 @@
+/* Run-time settings: "name=value,name=value". docs/settings.md describes each. */
+#include "base/base.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+struct rule {
+  const char *name;
+  int64_t min, max;
+  const char *words[3]; /* names for the values 0, 1 and 2 */
+};
+
+static const struct rule rules[] = {
+    {"ring_size", 2, 32768, {NULL}},
+    {"task_run", 0, 2, {"defer", "coop", "interrupt"}},
+    {"sqpoll", 0, 1, {NULL}},
+    {"busy_poll_us", 0, 1000000, {NULL}},
+    {"pin_ports", 0, 1, {NULL}},
+    {"no_iowait", 0, 1, {NULL}},
+    {"multishot_poll", 0, 1, {NULL}},
+    {"multishot_recv", 0, 1, {NULL}},
+    {"ring_sockets", 0, 1, {NULL}},
+    {"ring_files", 0, 1, {NULL}},
+    {"cached_files", 0, 1, {NULL}},
+    {"coalesce_writes", 0, 1, {NULL}},
+    {"seed", 0, INT64_MAX, {NULL}},
+    {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},
+    {"shuffle_stall_us", 0, 999999, {NULL}},
+    {"trace_limit_mb", 1, 1 << 20, {NULL}},
+};
+
+static const struct rule backend_rule = {"", INT64_MIN, INT64_MAX, {NULL}};
+
+bool clean_name(char *clean, size_t size, const char *text, size_t length) {
+  for (; length > 0 && isspace((unsigned char)*text); length--)
+    text++;
+  while (length > 0 && isspace((unsigned char)text[length - 1]))
+    length--;
+  size_t used = 0;
+  for (; used < length && used + 1 < size; used++) {
+    int letter = (unsigned char)text[used];
+    if (letter >= 'A' && letter <= 'Z') /* tolower would follow the locale */
+      letter += 'a' - 'A';
+    clean[used] = (char)(letter == '-' || letter == ' ' ? '_' : letter);
+  }
+  clean[used] = '\0';
+  return used == length;
+}
+
+static const struct rule *find_rule(const char *name) {
+  for (size_t i = 0; i < COUNT_OF(rules); i++)
+    if (strcmp(rules[i].name, name) == 0)
+      return &rules[i];
+  return strchr(name, '.') ? &backend_rule : NULL;
+}
+
+static int refuse_name(const char *name) {
+  char known[ERROR_TEXT_SIZE];
+  size_t used = 0;
+  for (size_t i = 0; i < COUNT_OF(rules) && used < sizeof known; i++)
+    used +=
+        (size_t)snprintf(known + used, sizeof known - used, "%s%s", i ? ", " : "", rules[i].name);
+  return fail_with(-EINVAL, "unknown setting \"%s\" (known: %s)", name, known);
+}
+
+static bool parse_word(const struct rule *rule, const char *word, int64_t *value) {
+  static const char *const switches[] = {"off", "on", "no", "yes", "false", "true"};
+  const char *const *words = rule->words[0] ? rule->words : switches;
+  size_t count = rule->words[0] ? COUNT_OF(rule->words) : COUNT_OF(switches);
+  for (size_t i = 0; i < count; i++)
+    if (strcmp(words[i], word) == 0) {
+      *value = (int64_t)(words == switches ? i % 2 : i);
+      return true;
+    }
+  return false;
+}
+
+static int parse_value(const struct rule *rule, struct setting *setting, const char *text,
+                       size_t length) {
+  char word[SETTING_NAME_SIZE];
+  bool whole = clean_name(word, sizeof word, text, length);
+  if (word[0] == '_')
+    word[0] = '-';
+  char *end = word;
+  errno = 0;
+  setting->value = strtoll(word, &end, 10);
+  bool valid =
+      (end != word && *end == '\0' && errno == 0) || parse_word(rule, word, &setting->value);
+  if (whole && valid && setting->value >= rule->min && setting->value <= rule->max)
+    return 0;
+  if (rule->words[0])
+    return fail_with(-EINVAL, "setting %s is \"%s\", but must be %s, %s or %s", setting->name, word,
+                     rule->words[0], rule->words[1], rule->words[2]);
+  return fail_with(-EINVAL,
+                   "setting %s is \"%s\", but must be a number from %" PRId64 " to %" PRId64,
+                   setting->name, word, rule->min, rule->max);
+}
+
+static size_t index_of(const struct settings *settings, const char *name) {
+  size_t index = 0;
+  while (index < settings->count && strcmp(settings->items[index].name, name) != 0)
+    index++;
+  return index;
+}
+
+static int parse_item(struct settings *settings, const char *text, size_t length) {
+  size_t name_length = strcspn(text, "=,");
+  struct setting setting;
+  if (!clean_name(setting.name, sizeof setting.name, text, name_length))
+    return fail_with(-EINVAL, "the name of setting \"%s...\" is longer than %d bytes", setting.name,
+                     SETTING_NAME_SIZE - 1);
+  bool has_value = name_length < length;
+  if (!setting.name[0] && !has_value)
+    return 0;
+  const struct rule *rule = find_rule(setting.name);
+  if (!rule)
+    return refuse_name(setting.name);
+  int error = has_value
+                  ? parse_value(rule, &setting, text + name_length + 1, length - name_length - 1)
+                  : parse_value(rule, &setting, "on", 2);
+  if (error)
+    return error;
+  size_t index = index_of(settings, setting.name);
+  if (index == SETTINGS_MAX)
+    return fail_with(-E2BIG, "more than %d settings", SETTINGS_MAX);
+  settings->items[index] = setting;
+  settings->count += index == settings->count;
+  return 0;
+}
+
+int settings_parse(struct settings *settings, const char *text) {
+  while (text && *text) {
+    size_t length = strcspn(text, ",");
+    int error = parse_item(settings, text, length);
+    if (error)
+      return error;
+    text += length + (text[length] == ',');
+  }
+  return 0;
+}
+
+int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
+  size_t index = index_of(settings, name);
+  return index < settings->count ? settings->items[index].value : fallback;
+}

@@ -1,0 +1,45 @@
+/* Lets a research backend reorder and delay the callbacks of a poll phase. */
+#include "state.h"
+
+enum { ARRANGE_MAX = 256, ANY_ORDER = -1, POOL_ORDER = -2 };
+
+static gyre_event describe(gyre_source *source, bool may_delay) {
+  gyre_event event = {.token = source, .fd = ANY_ORDER};
+  if (source->kind == SOURCE_OP && ((const gyre_op *)source)->request.fd >= 0)
+    event.fd = ((const gyre_op *)source)->request.fd;
+  else if (source->kind == SOURCE_JOB && pool_size() == 1)
+    event.fd = POOL_ORDER;
+  event.may_delay = may_delay && (source->kind == SOURCE_OP || source->kind == SOURCE_JOB);
+  return event;
+}
+
+/* Had the events come later, the loop would have waited for them, unless a timer ended the wait. */
+static bool would_have_waited(gyre_loop *loop) {
+  gyre_update_time(loop);
+  return !has_ready(loop) && !must_not_wait(loop) &&
+         (wheel_empty(&loop->time.wheel) ||
+          wheel_earliest_ns(&loop->time.wheel) > loop->time.now_ns);
+}
+
+/* Only the batch's tail is offered. Whatever precedes it runs first, so order per fd holds. */
+void arrange_batch(gyre_loop *loop, bool mode_waits) {
+  /* What is delayed needs another turn, which a loop that is about to end would not take. */
+  bool may_delay = mode_waits && loop->references > 0;
+  gyre_event events[ARRANGE_MAX];
+  size_t first = ARRANGE_MAX;
+  while (first > 0 && !gyre_list_empty(&loop->dispatching)) {
+    gyre_link *link = loop->dispatching.prev;
+    gyre_list_remove(link);
+    events[--first] = describe(GYRE_CONTAINER_OF(link, gyre_source, link), may_delay);
+  }
+  size_t count = ARRANGE_MAX - first;
+  if (count == 0)
+    return;
+  size_t now = loop->backend.main->type->arrange(loop->backend.main, &events[first], count);
+  if (now == 0 && would_have_waited(loop))
+    now = 1;
+  for (size_t i = 0; i < count; i++) {
+    gyre_source *source = events[first + i].token;
+    gyre_list_append(i < now ? &loop->dispatching : &loop->ready, &source->link);
+  }
+}

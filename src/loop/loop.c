@@ -1,0 +1,126 @@
+/* Making, describing and destroying a loop. */
+#include "state.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static void init_state(gyre_loop *loop) {
+  memset(loop, 0, offsetof(gyre_loop, time.wheel));
+  gyre_link *const lists[] = {
+      &loop->run.pending,
+      &loop->run.idle,
+      &loop->run.prepare,
+      &loop->run.check,
+      &loop->run.closing,
+      &loop->ready,
+      &loop->ready_last,
+      &loop->dispatching,
+      &loop->thread.asyncs,
+      &loop->ops.files_queued,
+      &loop->ops.files_in_flight,
+      &loop->thread.async_round.link,
+      &loop->thread.asyncs_in_round,
+  };
+  for (size_t i = 0; i < COUNT_OF(lists); i++)
+    gyre_list_init(lists[i]);
+  loop->observe.describe_op = op_describe;
+  wheel_init(&loop->time.wheel);
+  loop->thread.async_round.kind = SOURCE_ASYNC;
+  loop->fds.first_dirty = loop->fds.last_dirty = -1;
+  loop->fds.side_fd = loop->embed.fd = loop->thread.embedder_fd = loop->thread.mailbox.fd = -1;
+}
+
+static int configure(gyre_loop *loop, const gyre_options *options) {
+  int error = settings_parse(&loop->settings, secure_getenv("GYRE_OPTIONS"));
+  if (error)
+    return fail_with(error, "GYRE_OPTIONS: %s", gyre_last_error());
+  if ((error = settings_parse(&loop->settings, options->settings)))
+    return error;
+  loop->fds.pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
+  loop->fs.tries_inline = gyre_loop_setting(loop, "cached_files", 1);
+  loop->backend.reads_ahead = gyre_loop_setting(loop, "multishot_recv", 0);
+  loop->run.busy_poll_ns = (uint64_t)gyre_loop_setting(loop, "busy_poll_us", 0) * NS_PER_US;
+  loop->time.step_ns = options->clock_step_ns;
+  gyre_update_time(loop);
+
+  const char *name = options->backend ? options->backend : secure_getenv("GYRE_BACKEND");
+  size_t size = name ? strlen(name) + 1 : 1;
+  if (!(loop->backend.wanted = gyre_realloc(NULL, size)))
+    return fail_with(-ENOMEM, "no memory for a loop");
+  memcpy(loop->backend.wanted, name ? name : "", size);
+  return 0;
+}
+
+static void free_loop(gyre_loop *loop) {
+  observe_close(loop);
+  fds_free(loop);
+  gyre_free(loop->backend.wanted);
+  gyre_free(loop);
+}
+
+/* Takes as much of the caller's struct as this release knows. The rest must be unused. */
+static int read_options(gyre_options *known, const gyre_options *given) {
+  if (given->size < sizeof given->size)
+    return fail_with(-EINVAL, "gyre_options.size is not set");
+  memcpy(known, given, given->size < sizeof *known ? given->size : sizeof *known);
+  for (size_t i = sizeof *known; i < given->size; i++)
+    if (((const char *)given)[i])
+      return fail_with(-E2BIG, "gyre_options uses fields that Gyre %s lacks", gyre_version());
+  return 0;
+}
+
+int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
+  if (!out)
+    return fail_with(-EINVAL, "gyre_loop_create has nowhere to put the loop");
+  gyre_options known = {0};
+  int error = options ? read_options(&known, options) : 0;
+  if (error)
+    return error;
+  gyre_loop *loop = gyre_realloc(NULL, sizeof *loop);
+  if (!loop)
+    return fail_with(-ENOMEM, "no memory for a loop");
+  init_state(loop);
+  if (!(error = configure(loop, &known)) && !(error = attach_backend(loop)) &&
+      (error = observe_open(loop)))
+    detach_backend(loop);
+  if (error)
+    free_loop(loop);
+  else
+    *out = loop;
+  return error;
+}
+
+int gyre_loop_destroy(gyre_loop *loop) {
+  if (!loop)
+    return 0;
+  /* A forked child awaits nothing from its parent's pool, and need not return to its run. */
+  bool is_ours = has_own_backend(loop);
+  if (loop->unfinished > 0 || (loop->run.running && is_ours))
+    return -EBUSY;
+  /* A closed ring lets go of its files only later. */
+  for (size_t fd = 0; fd < loop->fds.count; fd++)
+    if (loop->fds.entries[fd].armed && (int)fd != loop->thread.mailbox.fd)
+      fd_disarm(loop, (int)fd);
+  detach_backend(loop);
+  free_loop(loop);
+  return 0;
+}
+
+const char *gyre_loop_backend(const gyre_loop *loop) {
+  return loop->backend.name;
+}
+
+const char *gyre_loop_backend_reason(const gyre_loop *loop) {
+  return loop->backend.reason;
+}
+
+int64_t gyre_loop_setting(const gyre_loop *loop, const char *name, int64_t fallback) {
+  return settings_get(&loop->settings, name, fallback);
+}
+
+int gyre_loop_block_signal(gyre_loop *loop, int signal_number) {
+  if (sigaddset(&loop->run.blocked, signal_number) != 0)
+    return -EINVAL;
+  loop->run.blocks_signals = true;
+  return 0;
+}

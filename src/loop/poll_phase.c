@@ -1,0 +1,240 @@
+/*
+ * The poll phase: flush, wait, then dispatch.
+ *
+ * The batch is fixed before its first callback runs. Whatever becomes ready during the callbacks
+ * waits for the next turn, so no flood can keep the loop from its timers.
+ */
+#include "state.h"
+
+#include <string.h>
+
+/* A loop that hops between threads would rebuild its ring for ever. */
+enum { REBUILDS_BEFORE_FALLBACK = 4 };
+enum { RETRY_NS = 10 * NS_PER_MS };
+
+#define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
+
+static bool has_unflushed(const gyre_loop *loop) {
+  return loop->fds.first_dirty >= 0 || !gyre_list_empty(&loop->ops.files_queued);
+}
+
+bool has_poll_work(const gyre_loop *loop) {
+  return has_ready(loop) || has_unflushed(loop);
+}
+
+void flush_work(gyre_loop *loop) {
+  if (!gyre_list_empty(&loop->ops.files_queued))
+    files_flush(loop);
+  if (loop->fds.first_dirty >= 0)
+    fds_flush(loop);
+}
+
+static int64_t time_until(const gyre_loop *loop, uint64_t deadline_ns) {
+  uint64_t left_ns = deadline_ns > loop->time.now_ns ? deadline_ns - loop->time.now_ns : 0;
+  return (int64_t)(left_ns < LONGEST_WAIT_NS ? left_ns : LONGEST_WAIT_NS);
+}
+
+int64_t gyre_timeout_ns(gyre_loop *loop) {
+  if (must_not_wait(loop) || has_poll_work(loop))
+    return 0;
+  return wheel_empty(&loop->time.wheel) ? -1
+                                        : time_until(loop, wheel_earliest_ns(&loop->time.wheel));
+}
+
+/* The wheel's bound may belong to a stopped timer. A wait that ends there simply goes on. */
+static int64_t time_to_next_timer(gyre_loop *loop) {
+  struct wheel *wheel = &loop->time.wheel;
+  if (wheel_empty(wheel))
+    return -1;
+  uint64_t bound_ns = wheel_bound_ns(wheel);
+  return time_until(loop, bound_ns > loop->time.now_ns ? bound_ns : wheel_earliest_ns(wheel));
+}
+
+/* An fd that a flush leaves marked could not be watched, so nothing would wake the loop for it. */
+static int64_t time_to_sleep(gyre_loop *loop) {
+  int64_t timeout_ns = time_to_next_timer(loop);
+  return UNLIKELY(loop->fds.first_dirty >= 0) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS
+                                                                                 : timeout_ns;
+}
+
+static bool has_mail(const gyre_loop *loop) {
+  return atomic_load(&loop->thread.mailbox.has_mail);
+}
+
+/* Listeners are in the side set, and its events go before the others of the same wait: one epoll
+ * set would report a connection to its listener before it reports it to a client in this loop. */
+static int ask_side(gyre_loop *loop, gyre_link *earlier) {
+  gyre_link others;
+  gyre_list_init(&others);
+  while (earlier->next != &loop->ready)
+    gyre_list_append(&others, gyre_list_pop(earlier));
+  loop->fds.side_ready = false;
+  int error = loop->fds.side->type->wait(loop->fds.side, 0, NULL);
+  gyre_list_splice(&loop->ready, &others);
+  return error;
+}
+
+static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
+  gyre_link *earlier = loop->ready.prev;
+  int error = loop->backend.main->type->wait(loop->backend.main, timeout_ns, mask);
+  return loop->fds.side_ready && !error ? ask_side(loop, earlier) : error;
+}
+
+static int look(gyre_loop *loop) {
+  /* The wake-up fd is always armed, but the mailbox can be read without it. */
+  bool nothing_to_ask =
+      loop->fds.armed_count <= 1 && loop->ops.in_flight == 0 && loop->embed.fd < 0;
+  return nothing_to_ask ? 0 : ask_backend(loop, 0, NULL);
+}
+
+static int spin(gyre_loop *loop, int64_t timeout_ns) {
+  uint64_t span_ns =
+      (uint64_t)timeout_ns < loop->run.busy_poll_ns ? (uint64_t)timeout_ns : loop->run.busy_poll_ns;
+  uint64_t end_ns = gyre_clock_ns() + span_ns;
+  int error = 0;
+  while (!error && !has_poll_work(loop) && !has_mail(loop) && gyre_clock_ns() < end_ns)
+    error = look(loop);
+  return error;
+}
+
+static int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
+  sigset_t mask;
+  if (loop->run.blocks_signals) {
+    pthread_sigmask(SIG_BLOCK, NULL, &mask);
+    sigorset(&mask, &mask, &loop->run.blocked);
+  }
+  atomic_store(&loop->thread.mailbox.asleep, true);
+  int error =
+      ask_backend(loop, has_mail(loop) ? 0 : timeout_ns, loop->run.blocks_signals ? &mask : NULL);
+  atomic_store_explicit(&loop->thread.mailbox.asleep, false, memory_order_relaxed);
+  return error;
+}
+
+static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
+  if (loop->observe.measures_idle)
+    observe_toggle_idle(loop);
+  int error = spins ? spin(loop, timeout_ns) : sleep_in_backend(loop, timeout_ns);
+  if (loop->observe.measures_idle)
+    observe_toggle_idle(loop);
+  gyre_update_time(loop);
+  return error;
+}
+
+static int recover(gyre_loop *loop, int error) {
+  fail_with(error, "the %s backend failed: %s", loop->backend.name, strerror(-error));
+  return loop->backend.may_fall_back ? fall_back_to_epoll(loop, gyre_last_error()) : error;
+}
+
+/* Returns when there is something to do: 1 if the loop slept for it, else 0 or an error. */
+COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
+  bool may_wait = mode_waits && !must_not_wait(loop);
+  bool looks_first = loop->observe.measures_idle;
+  bool spins = loop->run.busy_poll_ns > 0;
+  bool slept = false;
+  for (;;) {
+    flush_work(loop);
+    loop->backend.redo_wait = false;
+    int64_t timeout_ns = may_wait && !has_ready(loop) ? time_to_sleep(loop) : 0;
+    if (observed)
+      observe_wait(loop, timeout_ns, mode_waits);
+    int error;
+    if (timeout_ns == 0 || looks_first || has_mail(loop)) {
+      error = look(loop);
+      looks_first = false;
+    } else {
+      error = rest(loop, timeout_ns, spins);
+      spins = false;
+      slept = true;
+    }
+    if (observed)
+      observe_wait_end(loop);
+    if (UNLIKELY(error != 0) && (error = recover(loop, error)))
+      return error;
+    if (has_mail(loop))
+      asyncs_collect(loop);
+    if (loop->backend.redo_wait)
+      continue;
+    if (timeout_ns == 0 || has_ready(loop) || (slept && time_to_next_timer(loop) == 0))
+      return slept;
+  }
+}
+
+COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
+  switch ((enum source_kind)source->kind) {
+  case SOURCE_WATCHER:
+    watcher_dispatch(loop, (gyre_watcher *)source);
+    break;
+  case SOURCE_ASYNC:
+    run_asyncs(loop);
+    break;
+  case SOURCE_OP:
+    op_dispatch(loop, (gyre_op *)source);
+    break;
+  case SOURCE_JOB:
+    job_dispatch(loop, (gyre_job *)source);
+    break;
+  case SOURCE_TIMER:
+  case SOURCE_HOOK:
+    assert(!"timers and hooks are never on the ready queue");
+  }
+}
+
+COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
+  for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
+    gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
+    if (source->kind == SOURCE_ASYNC && async_round_follows_jobs(loop)) {
+      loop->counters.shared_events++;
+      loop->counters.shared_events_waiting += !slept;
+    }
+    if (observed && source->kind == SOURCE_ASYNC)
+      run_asyncs_observed(loop);
+    else
+      OBSERVE_CALL(observed, loop, source, dispatch(loop, source));
+    loop->counters.events++;
+    loop->counters.events_waiting += !slept;
+  }
+}
+
+COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
+  int error = 0;
+  if (UNLIKELY(!has_own_backend(loop)))
+    error = attach_backend(loop);
+  else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
+           loop->backend.may_fall_back && !loop->backend.reads_ahead)
+    error = fall_back_to_epoll(loop, "the loop keeps moving between threads");
+  int slept = error ? error : gather(loop, may_wait, observed);
+  if (slept < 0)
+    return slept;
+  /* Where no callback can run before the timers do, nobody sees the time in between. */
+  if (!slept && (has_ready(loop) || !gyre_list_empty(&loop->run.check) ||
+                 !gyre_list_empty(&loop->run.pending) || !gyre_list_empty(&loop->run.closing)))
+    gyre_update_time(loop);
+  gyre_list_splice(&loop->dispatching, &loop->ready);
+  if (UNLIKELY(loop->backend.main->type->arrange != NULL))
+    arrange_batch(loop, may_wait);
+  else
+    loop->ops.released = false;
+  gyre_list_splice(&loop->dispatching, &loop->ready_last);
+  run_batch(loop, slept, observed);
+  return 0;
+}
+
+int run_poll(gyre_loop *loop, bool may_wait) {
+  return poll_phase(loop, may_wait, false);
+}
+
+int run_poll_observed(gyre_loop *loop, bool may_wait) {
+  return poll_phase(loop, may_wait, true);
+}
+
+/* Once an fd was released, every finished operation precedes the close phase's tasks. */
+void run_released_ops(gyre_loop *loop) {
+  loop->ops.released = false;
+  GYRE_LIST_EACH (link, &loop->ready) {
+    if (GYRE_CONTAINER_OF(link, gyre_source, link)->kind == SOURCE_OP) {
+      gyre_list_remove(link);
+      gyre_list_append(&loop->dispatching, link);
+    }
+  }
+  run_batch(loop, false, is_observed(loop));
+}

@@ -1,0 +1,151 @@
+/* The phase driver, and what keeps it running. */
+#include "state.h"
+
+enum { PENDING_ROUNDS = 8 };
+
+static bool has(const gyre_link *list) {
+  return !gyre_list_empty(list);
+}
+
+static gyre_hook *hook_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_hook, source.link);
+}
+
+/* Each of these takes its list first, so that what a callback adds waits for the next round. */
+
+COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) {
+  if (!has(hooks))
+    return;
+  gyre_link round;
+  gyre_list_take(&round, hooks);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    gyre_hook *hook = hook_of(link);
+    gyre_list_append(hooks, link);
+    OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
+  }
+}
+
+COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) {
+  if (!has(tasks))
+    return;
+  gyre_link round;
+  gyre_list_take(&round, tasks);
+  if (tasks == &loop->run.closing && loop->ops.released)
+    run_released_ops(loop);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    gyre_hook *hook = hook_of(link);
+    source_deactivate(loop, &hook->source);
+    OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
+  }
+}
+
+COMPILED_TWICE void run_timers(gyre_loop *loop, bool observed) {
+  gyre_update_time(loop);
+  wheel_expire(&loop->time.wheel, loop->time.now_ns);
+  for (gyre_link *link; (link = gyre_list_pop(&loop->time.wheel.due));) {
+    gyre_timer *timer = GYRE_CONTAINER_OF(link, gyre_timer, source.link);
+    source_deactivate(loop, &timer->source);
+    OBSERVE_CALL(observed, loop, &timer->source, timer->callback(loop, timer));
+  }
+}
+
+#define PHASE(name, statement)                                                                     \
+  do {                                                                                             \
+    uint64_t start_ns = observed ? observe_phase(loop, GYRE_PHASE_##name) : 0;                     \
+    statement;                                                                                     \
+    if (observed)                                                                                  \
+      observe_phase_end(loop, GYRE_PHASE_##name, start_ns);                                        \
+  } while (0)
+
+COMPILED_TWICE int run_turn(gyre_loop *loop, gyre_run_mode mode, bool observed) {
+  /* A single turn that has done something already does not go on to wait. */
+  bool may_wait = mode == GYRE_RUN_DEFAULT ||
+                  (mode == GYRE_RUN_ONCE && !has(&loop->run.pending) && !has(&loop->run.idle));
+  int error;
+  PHASE(PENDING, run_tasks(loop, &loop->run.pending, observed));
+  PHASE(IDLE, run_hooks(loop, &loop->run.idle, observed));
+  PHASE(PREPARE, run_hooks(loop, &loop->run.prepare, observed));
+  loop->counters.turns++;
+  PHASE(POLL, error = observed ? run_poll_observed(loop, may_wait) : run_poll(loop, may_wait));
+  if (error)
+    return error;
+  for (int round = 0; round < PENDING_ROUNDS && has(&loop->run.pending); round++)
+    PHASE(PENDING, run_tasks(loop, &loop->run.pending, observed));
+  PHASE(CHECK, run_hooks(loop, &loop->run.check, observed));
+  PHASE(CLOSE, run_tasks(loop, &loop->run.closing, observed));
+  PHASE(TIMERS, run_timers(loop, observed));
+  if (CHECKS_INVARIANTS)
+    check_invariants(loop);
+  return 0;
+}
+
+COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
+  bool alive = gyre_alive(loop);
+  int error = 0;
+  atomic_store_explicit(&loop->thread.mailbox.asleep, false, memory_order_relaxed);
+  if (mode == GYRE_RUN_DEFAULT) /* no embedder waits during this one: see embed.c */
+    loop->fds.side_only = false;
+  if (!alive)
+    gyre_update_time(loop);
+  else if (mode == GYRE_RUN_DEFAULT && !loop->run.stopping)
+    PHASE(TIMERS, run_timers(loop, observed));
+  while (alive && !loop->run.stopping && !error) {
+    error = run_turn(loop, mode, observed);
+    alive = gyre_alive(loop);
+    if (mode != GYRE_RUN_DEFAULT)
+      break;
+  }
+  loop->run.stopping = false;
+  if (!error && loop->embed.fd >= 0)
+    error = embed_publish(loop);
+  if (observed)
+    observe_run_end(loop);
+  return error ? error : alive;
+}
+
+__attribute__((noinline)) static int run_observed(gyre_loop *loop, gyre_run_mode mode) {
+  return run(loop, mode, true);
+}
+
+int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
+  bool nested = loop->run.running;
+  loop->run.running = true;
+  int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
+  loop->run.running = nested;
+  return result;
+}
+
+void gyre_stop(gyre_loop *loop) {
+  loop->run.stopping = true;
+}
+
+bool gyre_alive(const gyre_loop *loop) {
+  return loop->references > 0 || has(&loop->run.pending) || has(&loop->run.closing);
+}
+
+bool must_not_wait(const gyre_loop *loop) {
+  return loop->run.stopping || loop->references == 0 || has(&loop->run.pending) ||
+         has(&loop->run.idle) || has(&loop->run.closing);
+}
+
+void gyre_ref(gyre_loop *loop, gyre_source *source) {
+  loop->references += source->flags == (SOURCE_ACTIVE | SOURCE_UNREF);
+  source->flags &= SOURCE_ACTIVE;
+}
+
+void gyre_unref(gyre_loop *loop, gyre_source *source) {
+  loop->references -= source->flags == SOURCE_ACTIVE;
+  source->flags |= SOURCE_UNREF;
+}
+
+bool gyre_active(const gyre_source *source) {
+  return source_active(source);
+}
+
+void gyre_hold(gyre_loop *loop) {
+  loop->references++;
+}
+
+void gyre_unhold(gyre_loop *loop) {
+  loop->references--;
+}

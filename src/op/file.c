@@ -1,0 +1,214 @@
+/* File operations: answered from the kernel's caches, else by the backend, else by a worker. */
+#include "state.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+static void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
+
+static ssize_t call_blocking(const gyre_request *request) {
+  return op_type_of(request)->blocking_call(request);
+}
+
+static void run_on_worker(gyre_job *job) {
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  op->result = call_blocking(&op->request);
+}
+
+static void finish_pooled(gyre_loop *loop, gyre_job *job, int status) {
+  (void)status;
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  file_finish(loop, op, op->result);
+}
+
+void file_to_pool(gyre_loop *loop, gyre_op *op) {
+  op->job.run = run_on_worker;
+  op->job.callback = finish_pooled;
+  op->job.loop = loop;
+  op->progress = OP_POOLED;
+  loop->counters.file_ops_pooled++;
+  int error = pool_submit(&op->job, 0);
+  loop->thread.pooled += error == 0;
+  if (error) /* A close that failed this way would leak its fd. */
+    file_finish(loop, op,
+                op->request.kind == GYRE_REQUEST_CLOSE ? call_blocking(&op->request) : error);
+}
+
+static bool close_is_quick(int fd) {
+  struct linger linger;
+  socklen_t size = sizeof linger;
+  if (getsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, &size) == 0)
+    return !linger.l_onoff || linger.l_linger == 0;
+  return file_type(fd) == S_IFIFO;
+}
+
+/* The number is free from here on, so the close happens now or not on this thread at all. */
+static void start_close(gyre_loop *loop, gyre_op *op) {
+  int fd = op->request.fd;
+  ssize_t result = close_is_quick(fd) ? call_blocking(&op->request) : gyre_try_close(loop, fd);
+  if (result == -EAGAIN)
+    file_to_pool(loop, op);
+  else
+    op_finish(loop, op, result);
+}
+
+static void release_and_close(gyre_loop *loop, gyre_op *op) {
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  ops->closer = NULL;
+  if (gyre_release_fd(loop, op->request.fd) == -EBUSY)
+    ops->closer = op;
+  else
+    start_close(loop, op);
+}
+
+/* It goes on in the next flush, since a backend may be in the middle of reporting. */
+static void resume_close(gyre_loop *loop, const struct fd_ops *ops) {
+  gyre_op *closer = ops->closer;
+  if (closer && gyre_list_empty(&ops->files) && gyre_list_empty(&closer->source.link))
+    gyre_list_append(&loop->ops.files_queued, &closer->source.link);
+}
+
+void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
+  loop->counters.file_ops++;
+  if (op->request.kind == GYRE_REQUEST_CLOSE) {
+    release_and_close(loop, op);
+    return;
+  }
+  if (ops)
+    gyre_list_append(&ops->files, &op->fd_link);
+  gyre_list_append(&loop->ops.files_queued, &op->source.link);
+}
+
+/* NULL unless it is a read or a write at the position. */
+static struct serial_queue *serial_queue_of(const gyre_loop *loop, const gyre_op *op) {
+  int kind = op->request.kind;
+  if (op->request.offset >= 0 || (kind != GYRE_REQUEST_READ && kind != GYRE_REQUEST_WRITE))
+    return NULL;
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  return kind == GYRE_REQUEST_READ ? &ops->file_reads : &ops->file_writes;
+}
+
+static void start_next_in_order(gyre_loop *loop, struct serial_queue *serial) {
+  gyre_link *next = gyre_list_pop(&serial->behind);
+  serial->first = next ? GYRE_CONTAINER_OF(next, gyre_op, source.link) : NULL;
+  if (next)
+    gyre_list_append(&loop->ops.files_queued, next);
+}
+
+/* Lets whatever waited for the operation go on. */
+static void leave_fd(gyre_loop *loop, gyre_op *op) {
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  struct serial_queue *serial = serial_queue_of(loop, op);
+  gyre_list_remove(&op->fd_link);
+  if (serial && serial->first == op)
+    start_next_in_order(loop, serial);
+  if (ops)
+    resume_close(loop, ops);
+}
+
+static void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  leave_fd(loop, op);
+  op_finish(loop, op, result);
+}
+
+/* Whether no earlier operation is under way on the fd, or waits for it to be ready. */
+static bool is_first_on_fd(const gyre_loop *loop, const gyre_op *op) {
+  const struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  return ops->files.next == &op->fd_link && gyre_list_empty(&ops->polls);
+}
+
+static ssize_t try_inline(gyre_loop *loop, gyre_request *request) {
+  const struct op_type *type = op_type_of(request);
+  return type->try_call ? type->try_call(loop, request) : WOULD_BLOCK;
+}
+
+static void wait_until_ready(gyre_loop *loop, gyre_op *op, mode_t type) {
+  ssize_t result = try_before_waiting(&op->request, type);
+  if (result != -EAGAIN) {
+    file_finish(loop, op, result);
+    return;
+  }
+  op->progress |= OP_WAITS_READY;
+  gyre_list_remove(&op->fd_link);
+  queue_add(loop, fd_ops_at(loop, op->request.fd), op);
+}
+
+/* A backend would copy cached bytes on this thread too. */
+static bool may_offer(gyre_loop *loop, const gyre_request *request) {
+  return !loop->fds.side_only && (request->kind != GYRE_REQUEST_READ ||
+                                  fs_reserve_copy(loop, request->fd, request->length));
+}
+
+static void start_file_op(gyre_loop *loop, gyre_op *op) {
+  struct serial_queue *serial = serial_queue_of(loop, op);
+  if (serial && serial->first && serial->first != op) {
+    gyre_list_append(&serial->behind, &op->source.link);
+    return;
+  }
+  ssize_t result =
+      serial && !is_first_on_fd(loop, op) ? WOULD_BLOCK : try_inline(loop, &op->request);
+  if (result != WOULD_BLOCK) {
+    file_finish(loop, op, result);
+    return;
+  }
+  /* Workers would mix up a stream's bytes, and readiness vouches for only one call. */
+  mode_t type = serial ? file_type(op->request.fd) : 0;
+  if (serial && type != S_IFREG && type != S_IFBLK)
+    serial->first = op;
+  if (serial && must_wait_ready(&op->request, type)) {
+    wait_until_ready(loop, op, type);
+  } else {
+    gyre_list_append(&loop->ops.files_in_flight, &op->source.link);
+    if (!may_offer(loop, &op->request) || !op_offer(loop, op))
+      file_complete(loop, op, WOULD_BLOCK);
+  }
+}
+
+void files_flush(gyre_loop *loop) {
+  for (gyre_link *link; (link = gyre_list_pop(&loop->ops.files_queued));) {
+    gyre_op *op = GYRE_CONTAINER_OF(link, gyre_op, source.link);
+    if (op->request.kind == GYRE_REQUEST_CLOSE)
+      release_and_close(loop, op);
+    else
+      start_file_op(loop, op);
+  }
+}
+
+void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  gyre_list_remove(&op->source.link);
+  if (result == WOULD_BLOCK)
+    file_to_pool(loop, op);
+  else
+    file_finish(loop, op, result);
+}
+
+void file_cancel(gyre_loop *loop, gyre_op *op) {
+  op->progress |= OP_CANCELLED;
+  if (op->request.kind == GYRE_REQUEST_CLOSE) /* the caller has given the fd up */
+    return;
+  if (op->progress & OP_IN_FLIGHT) {
+    loop->backend.main->type->cancel(loop->backend.main, &op->request);
+  } else if (!(op->progress & OP_POOLED) || pool_withdraw(&op->job)) {
+    loop->thread.pooled -= (op->progress & OP_POOLED) != 0;
+    if (op->progress & OP_WAITS_READY)
+      fd_mark_dirty(loop, op->request.fd);
+    file_complete(loop, op, -ECANCELED);
+  }
+}
+
+/* Only a forked child finds any: they are the parent's to finish, as the pool's are. */
+void files_forget_backend(gyre_loop *loop) {
+  GYRE_LIST_EACH (link, &loop->ops.files_in_flight)
+    file_complete(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), -ECANCELED);
+}
+
+void files_forget_pool(gyre_loop *loop) {
+  for (size_t fd = 0; fd < loop->fds.count; fd++) {
+    const struct fd_ops *ops = fd_ops_at(loop, (int)fd);
+    if (!ops)
+      continue;
+    GYRE_LIST_EACH (link, &ops->files)
+      if (op_of_fd_link(link)->progress & OP_POOLED)
+        leave_fd(loop, op_of_fd_link(link));
+  }
+}

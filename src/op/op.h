@@ -1,0 +1,144 @@
+/*
+ * Operations.
+ *
+ * Those on a socket wait in two queues, one for each direction. Only a queue's head is with the
+ * backend, so order holds whatever the backend does. File operations run side by side, except the
+ * reads, and the writes, of a pipe or the like.
+ */
+#ifndef GYRE_OP_H
+#define GYRE_OP_H
+
+#include "fd/fd.h"
+
+#include <limits.h>
+
+/* An attempt's result, where -EAGAIN could be the final answer. */
+#define WOULD_BLOCK ((ssize_t)INT_MIN)
+
+static inline ssize_t unless_blocked(ssize_t result) {
+  return result == -EAGAIN ? WOULD_BLOCK : result;
+}
+
+enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES };
+
+/* One kind of operation: a row of types.c. */
+struct op_type {
+  const char *name;
+  enum op_queue_kind queue;
+  /* Makes the call if it does not block, or else gives WOULD_BLOCK. NULL if it always might. */
+  ssize_t (*try_call)(gyre_loop *loop, gyre_request *request);
+  /* What a worker calls, for a file operation. */
+  ssize_t (*blocking_call)(const gyre_request *request);
+  bool has_path; /* so `fd` is a directory, and may be AT_FDCWD */
+};
+
+/* In gyre_op.progress. */
+enum {
+  OP_FINISHED = 1,  /* on the ready queue */
+  OP_CANCELLED = 2, /* cancelled while the backend had it */
+  OP_CONNECTING = 4,
+  OP_DECLINED = 8,     /* not to be offered to the backend again */
+  OP_IN_FLIGHT = 16,   /* with the backend */
+  OP_POOLED = 32,      /* with the pool */
+  OP_WAITS_READY = 64, /* a read or write of a pipe or terminal that waits for readiness first */
+};
+
+/* One direction of a socket. */
+struct op_queue {
+  gyre_link ops;
+  gyre_op *in_flight;   /* the head, or the merged send */
+  bool waits_ready;     /* its call would have blocked */
+  bool has_received;    /* its last call was a receive that got bytes */
+  uint8_t futile_wakes; /* in a row, after which its call would still have blocked */
+};
+
+/* File operations that run one at a time. */
+struct serial_queue {
+  gyre_op *first;   /* under way */
+  gyre_link behind; /* through their `source.link` */
+};
+
+/* The operations of one fd. */
+struct fd_ops {
+  struct fd_client client;
+  int fd;
+  struct op_queue reading, writing;
+  gyre_link polls; /* operations that wait for events, in no order */
+  gyre_link files; /* file operations */
+  struct serial_queue file_reads, file_writes;
+  gyre_op *closer; /* waits for `files` to empty */
+  /* The sends that are leaving as one sendmsg. */
+  gyre_op merged;
+  size_t merged_count;
+  struct msghdr message;
+  struct iovec *iov;
+  size_t iov_capacity;
+};
+
+struct op_state {
+  size_t in_flight;       /* requests that the backend holds */
+  gyre_link files_queued; /* file operations that the next flush starts */
+  gyre_link files_in_flight;
+  bool released; /* the ready queue may hold operations that must precede the close phase */
+};
+
+/* types.c: NULL for a number that is no kind. */
+const struct op_type *op_type_of(const gyre_request *request);
+
+static inline bool op_is_file(const gyre_op *op) {
+  return op_type_of(&op->request)->queue == QUEUE_FILES;
+}
+
+static inline gyre_op *op_of_fd_link(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_op, fd_link);
+}
+
+/* op.c */
+int op_start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre_op_cb callback);
+/* Whether the backend took it. */
+bool op_offer(gyre_loop *loop, gyre_op *op);
+void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result);
+void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
+void op_dispatch(gyre_loop *loop, gyre_op *op);
+void op_describe(const gyre_op *op, gyre_description *out);
+
+/* queue.c */
+struct fd_ops *fd_ops_open(gyre_loop *loop, int fd, int *error);
+/* NULL for an fd that no operation has used, and for AT_FDCWD. */
+struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd);
+int fd_ops_release(gyre_loop *loop, struct fd_ops *ops);
+void fd_ops_recall(gyre_loop *loop, const struct fd_ops *ops);
+void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
+void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
+void queue_cancel(gyre_loop *loop, gyre_op *op);
+
+/* send_merge.c */
+gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops);
+bool merged_send_includes(const struct fd_ops *ops, const gyre_op *op);
+void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result);
+
+/* socket_calls.c */
+size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count);
+ssize_t try_accept(gyre_loop *loop, gyre_request *request);
+ssize_t try_connect(gyre_loop *loop, gyre_request *request);
+ssize_t try_recv(gyre_loop *loop, gyre_request *request);
+ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request);
+ssize_t try_sendmsg(gyre_loop *loop, gyre_request *request);
+ssize_t try_shutdown(gyre_loop *loop, gyre_request *request);
+ssize_t try_waitid(gyre_loop *loop, gyre_request *request);
+
+/* wait_ready.c */
+bool must_wait_ready(const gyre_request *request, mode_t type);
+/* The result of a call that would not wait although its fd is not ready, or else -EAGAIN. */
+ssize_t try_before_waiting(const gyre_request *request, mode_t type);
+
+/* file.c */
+void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
+void files_flush(gyre_loop *loop);
+void file_to_pool(gyre_loop *loop, gyre_op *op);
+void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
+void file_cancel(gyre_loop *loop, gyre_op *op);
+void files_forget_backend(gyre_loop *loop);
+void files_forget_pool(gyre_loop *loop);
+
+#endif

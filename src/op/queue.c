@@ -1,0 +1,281 @@
+/* An fd's operations. What the backend declines is tried at once, and then waits for readiness. */
+#include "state.h"
+
+#include <sys/stat.h>
+
+struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd) {
+  return (size_t)fd < loop->fds.count ? (struct fd_ops *)loop->fds.entries[fd].client : NULL;
+}
+
+/* A poll is in no queue, and neither is a file operation that waits for readiness. */
+static bool is_in_queue(const gyre_op *op) {
+  enum op_queue_kind queue = op_type_of(&op->request)->queue;
+  return queue == QUEUE_READING || queue == QUEUE_WRITING;
+}
+
+static struct op_queue *queue_of(struct fd_ops *ops, const gyre_op *op) {
+  return op_type_of(&op->request)->queue == QUEUE_WRITING ? &ops->writing : &ops->reading;
+}
+
+static gyre_op *head_of(const struct op_queue *queue) {
+  return gyre_list_empty(&queue->ops) ? NULL : op_of_fd_link(queue->ops.next);
+}
+
+void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
+  gyre_list_append(is_in_queue(op) ? &queue_of(ops, op)->ops : &ops->polls, &op->fd_link);
+  if (!is_in_queue(
+          op)) /* an edge-triggered watcher of the fd must not hide what is ready already */
+    loop->fds.entries[ops->fd].flags |= FD_REARM;
+  fd_mark_dirty(loop, ops->fd);
+}
+
+enum { FUTILE_WAKES_MAX = 16 };
+
+static void settle(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t result) {
+  queue_of(ops, op)->has_received = op->request.kind == GYRE_REQUEST_RECV && result > 0;
+  if (op == &ops->merged)
+    merged_send_complete(loop, ops, result);
+  else
+    op_finish(loop, op, result);
+}
+
+static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op_queue *queue) {
+  if (!loop->backend.main->type->submit || loop->fds.side_only)
+    return false;
+  if (head_of(queue)->request.kind == GYRE_REQUEST_CONNECT)
+    return !ops->reading.in_flight;
+  /* Such a socket uses up the bytes before it finds its receiver full, so a ring's second try
+   * would send an empty message. */
+  if (queue == &ops->writing)
+    return (fd_classify(loop, ops->fd) & (FD_LOCAL | FD_STREAM)) != FD_LOCAL;
+  return !fd_must_stay_unpinned(loop, ops->fd, FD_HOLDS_PORT);
+}
+
+/* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
+static bool still_watched(const gyre_loop *loop, const struct fd_ops *ops, const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_RECV && op->request.flags == 0 &&
+         ops->reading.has_received &&
+         (loop->fds.entries[ops->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
+}
+
+/* A read during a connect would find the socket unconnected, or take the connect's error. */
+static bool awaits_connect(const struct fd_ops *ops, const struct op_queue *queue) {
+  const gyre_op *writer = queue == &ops->reading ? head_of(&ops->writing) : NULL;
+  return writer && writer->request.kind == GYRE_REQUEST_CONNECT;
+}
+
+static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, bool is_ready) {
+  if (awaits_connect(ops, queue))
+    return;
+  bool just_woken = is_ready;
+  for (gyre_op *op; !queue->in_flight && !queue->waits_ready && (op = head_of(queue));) {
+    if (op->request.kind == GYRE_REQUEST_SEND && !(op = sends_merge(loop, ops)))
+      continue;
+    if (!is_ready && may_offer(loop, ops, queue)) {
+      queue->in_flight = op;
+      if (op_offer(loop, op))
+        continue;
+      queue->in_flight = NULL;
+    }
+    ssize_t result = !is_ready && still_watched(loop, ops, op)
+                         ? WOULD_BLOCK
+                         : op_type_of(&op->request)->try_call(loop, &op->request);
+    if (!just_woken || result != WOULD_BLOCK)
+      queue->futile_wakes = 0;
+    else if (queue->futile_wakes < FUTILE_WAKES_MAX)
+      queue->futile_wakes++;
+    just_woken = false;
+    if (result == WOULD_BLOCK)
+      queue->waits_ready = true;
+    else
+      settle(loop, ops, op, result);
+  }
+}
+
+static void flush(gyre_loop *loop, struct fd_client *client) {
+  struct fd_ops *ops = (struct fd_ops *)client;
+  /* A backend may complete one queue's request while it takes the other's. */
+  do {
+    advance(loop, ops, &ops->writing, false);
+    advance(loop, ops, &ops->reading, false);
+  } while (!ops->writing.in_flight && !ops->writing.waits_ready && head_of(&ops->writing));
+}
+
+static uint32_t events_awaited(const gyre_op *op) {
+  if (op->request.kind == GYRE_REQUEST_POLL)
+    return (uint32_t)op->request.flags | GYRE_ERR | GYRE_HUP;
+  return (op->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT) | GYRE_ERR | GYRE_HUP;
+}
+
+/* Readiness that does not help, such as an unread error queue, may last. Then only edges count. */
+static uint32_t queue_interest(const struct op_queue *queue, uint32_t awaited) {
+  return queue->waits_ready ? awaited | (queue->futile_wakes == FUTILE_WAKES_MAX ? GYRE_EDGE : 0)
+                            : 0;
+}
+
+static uint32_t interest(gyre_loop *loop, const struct fd_client *client) {
+  const struct fd_ops *ops = (const struct fd_ops *)client;
+  uint32_t events =
+      queue_interest(&ops->reading, GYRE_IN) | queue_interest(&ops->writing, GYRE_OUT);
+  if (events && gyre_list_empty(&ops->polls))
+    events |= GYRE_HINT;
+  GYRE_LIST_EACH (link, &ops->polls)
+    events |= events_awaited(op_of_fd_link(link));
+  if (events && fd_must_stay_unpinned(loop, ops->fd, FD_HOLDS_PORT))
+    events |= GYRE_UNPINNED;
+  return events;
+}
+
+static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, int events,
+                       int awaited) {
+  if (!queue->waits_ready || (events >= 0 && !(events & (awaited | GYRE_ERR | GYRE_HUP))))
+    return;
+  queue->waits_ready = false;
+  if (events < 0)
+    op_finish(loop, head_of(queue), events);
+  else
+    advance(loop, ops, queue, true);
+  fd_mark_dirty(loop, ops->fd);
+}
+
+static void report(gyre_loop *loop, struct fd_client *client, int events) {
+  struct fd_ops *ops = (struct fd_ops *)client;
+  wake_queue(loop, ops, &ops->writing, events, GYRE_OUT);
+  wake_queue(loop, ops, &ops->reading, events, GYRE_IN);
+  GYRE_LIST_EACH (link, &ops->polls) {
+    gyre_op *op = op_of_fd_link(link);
+    int result = events < 0 ? events : events & (int)events_awaited(op);
+    if (result == 0)
+      continue;
+    fd_mark_dirty(loop, ops->fd);
+    if (op->progress & OP_WAITS_READY) {
+      gyre_list_remove(link);
+      gyre_list_append(&ops->files, link);
+      file_to_pool(loop, op);
+    } else {
+      op_finish(loop, op, result);
+    }
+  }
+}
+
+void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  struct op_queue *queue = queue_of(ops, op);
+  queue->in_flight = NULL;
+  if (result != WOULD_BLOCK)
+    settle(loop, ops, op, result);
+  else if (op == &ops->merged)
+    head_of(queue)->progress |= OP_DECLINED;
+  else if (op->request.kind == GYRE_REQUEST_CONNECT)
+    op->progress |= OP_CONNECTING;
+  if (head_of(queue) || op->request.kind == GYRE_REQUEST_CONNECT)
+    fd_mark_dirty(loop, ops->fd);
+}
+
+void queue_cancel(gyre_loop *loop, gyre_op *op) {
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  struct op_queue *queue = queue_of(ops, op);
+  gyre_op *in_flight = is_in_queue(op) ? queue->in_flight : NULL;
+  if (in_flight &&
+      (in_flight == op || (in_flight == &ops->merged && merged_send_includes(ops, op)))) {
+    bool asked = in_flight->progress & OP_CANCELLED;
+    op->progress |= OP_CANCELLED;
+    in_flight->progress |= OP_CANCELLED;
+    if (!asked)
+      loop->backend.main->type->cancel(loop->backend.main, &in_flight->request);
+    return;
+  }
+  if (head_of(queue) == op)
+    queue->waits_ready = false;
+  op_finish(loop, op, op->result > 0 ? op->result : -ECANCELED);
+  fd_mark_dirty(loop, ops->fd);
+}
+
+/* The oldest operation that is not cancelled yet, or NULL. A cancel can finish others too. */
+static gyre_op *next_to_cancel(const gyre_link *ops) {
+  GYRE_LIST_EACH (link, ops)
+    if (!(op_of_fd_link(link)->progress & OP_CANCELLED))
+      return op_of_fd_link(link);
+  return NULL;
+}
+
+static void cancel_all(gyre_loop *loop, const gyre_link *ops) {
+  for (gyre_op *op; (op = next_to_cancel(ops));)
+    gyre_cancel(loop, op);
+}
+
+/* No cancel hurries a disk, so the loop waits for it in the backend no more than on a worker. */
+static bool waits_for_disk(const struct fd_ops *ops) {
+  return !gyre_list_empty(&ops->files) && file_type(ops->fd) != S_IFSOCK;
+}
+
+int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
+  struct op_queue *const queues[] = {&ops->reading, &ops->writing};
+  /* What the backend holds ends first, so that callbacks keep the order of their operations. */
+  bool attached = has_own_backend(loop);
+  for (size_t i = 0; i < COUNT_OF(queues); i++)
+    if (queues[i]->in_flight)
+      gyre_cancel(loop, head_of(queues[i]));
+  if (!gyre_list_empty(&ops->files)) /* a worker may have finished with them */
+    mailbox_collect_jobs(loop);
+  /* The first of a serial queue may be among the polls, and precedes those behind it. */
+  if (ops->file_reads.first)
+    gyre_cancel(loop, ops->file_reads.first);
+  if (ops->file_writes.first)
+    gyre_cancel(loop, ops->file_writes.first);
+  cancel_all(loop, &ops->files);
+  if (attached && loop->backend.main->type->release_fd && !waits_for_disk(ops))
+    loop->backend.main->type->release_fd(loop->backend.main, ops->fd);
+  for (size_t i = 0; i < COUNT_OF(queues); i++)
+    cancel_all(loop, &queues[i]->ops);
+  cancel_all(loop, &ops->polls);
+  ops->reading.has_received = false;
+  loop->ops.released = true;
+  return gyre_list_empty(&ops->files) ? 0 : -EBUSY;
+}
+
+/* Takes requests back from the backend. As the caller cancelled none, the loop does them itself. */
+void fd_ops_recall(gyre_loop *loop, const struct fd_ops *ops) {
+  const struct op_queue *const queues[] = {&ops->reading, &ops->writing};
+  for (size_t i = 0; i < COUNT_OF(queues); i++)
+    if (queues[i]->in_flight && !(queues[i]->in_flight->progress & OP_CANCELLED))
+      loop->backend.main->type->cancel(loop->backend.main, &queues[i]->in_flight->request);
+}
+
+static void forget_backend(gyre_loop *loop, struct fd_client *client) {
+  const struct fd_ops *ops = (struct fd_ops *)client;
+  if (ops->reading.in_flight)
+    op_complete_request(&loop->backend.host, &ops->reading.in_flight->request, GYRE_DECLINED);
+  if (ops->writing.in_flight)
+    op_complete_request(&loop->backend.host, &ops->writing.in_flight->request, GYRE_DECLINED);
+}
+
+static void free_ops(struct fd_client *client) {
+  gyre_free(((struct fd_ops *)client)->iov);
+  gyre_free(client);
+}
+
+static const struct fd_client_type fd_ops_type = {flush, interest, report, forget_backend,
+                                                  free_ops};
+
+struct fd_ops *fd_ops_open(gyre_loop *loop, int fd, int *error) {
+  if ((*error = fd_reserve(loop, fd)))
+    return NULL;
+  struct fd_ops *ops = fd_ops_at(loop, fd);
+  if (ops)
+    return ops;
+  if (!(ops = allocate_zeroed(sizeof *ops))) {
+    *error = -ENOMEM;
+    return NULL;
+  }
+  ops->client.type = &fd_ops_type;
+  ops->fd = fd;
+  gyre_list_init(&ops->reading.ops);
+  gyre_list_init(&ops->writing.ops);
+  gyre_list_init(&ops->polls);
+  gyre_list_init(&ops->files);
+  gyre_list_init(&ops->file_reads.behind);
+  gyre_list_init(&ops->file_writes.behind);
+  loop->fds.entries[fd].client = &ops->client;
+  return ops;
+}

@@ -1,0 +1,122 @@
+/* Socket calls that never block: for callers who transfer at once, and for operations. */
+#include "state.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/wait.h>
+
+#ifndef P_PIDFD
+#define P_PIDFD ((idtype_t)3)
+#endif
+
+enum { LIMITED_IOVECS = 16 };
+
+static bool is_limited(const gyre_loop *loop) {
+  return UNLIKELY(loop->backend.main && loop->backend.main->type->limit);
+}
+
+/* After a short transfer, a program that watches for edges may wait for the next one. */
+static bool is_watched_for_edges(const gyre_loop *loop, int fd) {
+  const gyre_watcher *watcher = gyre_watcher_of(loop, fd);
+  return watcher && (watcher->events & GYRE_EDGE);
+}
+
+static size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
+  if (!is_limited(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
+      is_watched_for_edges(loop, fd))
+    return length;
+  return loop->backend.main->type->limit(loop->backend.main, fd, length, direction);
+}
+
+/* Cuts the iov down to the backend's limit, and returns how many remain. */
+size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
+  size_t length = transfer_limit(loop, fd, iov_size(iov, count), GYRE_OUT);
+  for (size_t i = 0; i < count; i++) {
+    if (iov[i].iov_len >= length) {
+      iov[i].iov_len = length;
+      return i + 1;
+    }
+    length -= iov[i].iov_len;
+  }
+  return count;
+}
+
+ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
+  if (is_limited(loop) && !(flags & ~MSG_DONTWAIT))
+    length = transfer_limit(loop, fd, length, GYRE_IN);
+  loop->counters.io_calls++;
+  return RETRY_SYSCALL(recv(fd, buffer, length, flags));
+}
+
+static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
+  loop->counters.io_calls++;
+  if (is_plain_message(message))
+    return RETRY_SYSCALL(send(fd, message->msg_iov->iov_base, message->msg_iov->iov_len, flags));
+  return RETRY_SYSCALL(sendmsg(fd, message, flags));
+}
+
+ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
+  struct msghdr message = {.msg_iov = (struct iovec *)iov, .msg_iovlen = count};
+  struct iovec limited[LIMITED_IOVECS];
+  if (is_limited(loop) && count > 0 && count <= LIMITED_IOVECS &&
+      ((flags & MSG_DONTWAIT) || (fcntl(fd, F_GETFL) & O_NONBLOCK))) {
+    message.msg_iov = memcpy(limited, iov, count * sizeof *iov);
+    message.msg_iovlen = limit_iov(loop, fd, limited, count);
+  }
+  return send_message(loop, fd, &message, flags);
+}
+
+/* The result of one syscall, as an operation's try_call gives it. */
+static ssize_t tried(gyre_loop *loop, ssize_t result) {
+  loop->counters.io_calls++;
+  return unless_blocked(result);
+}
+
+ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
+  return tried(loop, RETRY_SYSCALL(accept4(request->fd, (struct sockaddr *)request->buffer,
+                                           request->address_length, request->flags)));
+}
+
+/* Calling connect again tells how the first call is doing. */
+ssize_t try_connect(gyre_loop *loop, gyre_request *request) {
+  gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
+  loop->counters.io_calls++;
+  ssize_t result =
+      RETRY_SYSCALL(connect(request->fd, request->address, (socklen_t)request->length));
+  bool again = op->progress & OP_CONNECTING;
+  op->progress |= OP_CONNECTING;
+  if (result == -EINPROGRESS || (again && result == -EALREADY))
+    return WOULD_BLOCK;
+  return again && result == -EISCONN ? 0 : result;
+}
+
+ssize_t try_recv(gyre_loop *loop, gyre_request *request) {
+  return unless_blocked(gyre_try_recv(loop, request->fd, request->buffer, request->length,
+                                      request->flags | MSG_DONTWAIT));
+}
+
+ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request) {
+  return tried(loop,
+               RETRY_SYSCALL(recvmsg(request->fd, request->buffer, request->flags | MSG_DONTWAIT)));
+}
+
+ssize_t try_sendmsg(gyre_loop *loop, gyre_request *request) {
+  return unless_blocked(
+      send_message(loop, request->fd, request->message, request->flags | MSG_DONTWAIT));
+}
+
+ssize_t try_shutdown(gyre_loop *loop, gyre_request *request) {
+  return tried(loop, or_errno(shutdown(request->fd, request->flags)));
+}
+
+ssize_t try_waitid(gyre_loop *loop, gyre_request *request) {
+  siginfo_t info = {0};
+  loop->counters.io_calls++;
+  if (waitid(P_PIDFD, (id_t)request->fd, &info, WEXITED | WNOHANG) < 0)
+    return -errno;
+  if (info.si_pid == 0)
+    return WOULD_BLOCK;
+  if (info.si_code == CLD_EXITED)
+    return W_EXITCODE(info.si_status, 0);
+  return info.si_status | (info.si_code == CLD_DUMPED ? WCOREFLAG : 0);
+}

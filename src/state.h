@@ -1,0 +1,93 @@
+/*
+ * The loop's struct: the queues that every layer shares, and then each folder's own part.
+ *
+ * The folders are layers, in the order of the includes below. Each calls only those before it, and
+ * reaches later ones through a callback. tests/layers checks that.
+ */
+#ifndef GYRE_STATE_H
+#define GYRE_STATE_H
+
+// clang-format off
+#include "base/base.h"
+#include "time/time.h"
+#include "backend/registry.h"
+#include "observe/observe.h"
+#include "thread/thread.h"
+#include "fd/fd.h"
+#include "fs/fs.h"
+#include "op/op.h"
+#include "loop/loop.h"
+// clang-format on
+
+enum source_kind {
+  SOURCE_TIMER = 1,
+  SOURCE_HOOK,
+  SOURCE_ASYNC,
+  SOURCE_JOB,
+  SOURCE_WATCHER,
+  SOURCE_OP
+};
+enum { SOURCE_ACTIVE = 1, SOURCE_UNREF = 2 };
+
+struct gyre_loop {
+  size_t references;
+  size_t unfinished;     /* operations and jobs that await their callback */
+  gyre_link ready;       /* sources to call back in the next poll phase */
+  gyre_link ready_last;  /* the same, for GYRE_LAST watchers */
+  gyre_link dispatching; /* those of this poll phase */
+  gyre_counters counters;
+
+  struct fork_state fork;
+  struct observe_state observe;
+  struct fd_table fds;
+  struct op_state ops;
+  struct embed_state embed;
+  struct run_state run;
+  struct backend_state backend;
+  struct thread_state thread;
+  struct fs_state fs;
+  struct settings settings;
+  struct time_state time; /* last, because most of its wheel needs no initialising */
+};
+
+static inline gyre_loop *loop_of_host(gyre_host *host) {
+  return GYRE_CONTAINER_OF(host, gyre_loop, backend.host);
+}
+
+static inline bool has_ready(const gyre_loop *loop) {
+  return !gyre_list_empty(&loop->ready) || !gyre_list_empty(&loop->ready_last) ||
+         !gyre_list_empty(&loop->dispatching);
+}
+
+static inline bool source_active(const gyre_source *source) {
+  return (source->flags & SOURCE_ACTIVE) != 0;
+}
+
+static inline void source_activate(gyre_loop *loop, gyre_source *source, enum source_kind kind) {
+  source->kind = (uint8_t)kind;
+  loop->references += source->flags == 0;
+  source->flags |= SOURCE_ACTIVE;
+}
+
+static inline void source_deactivate(gyre_loop *loop, gyre_source *source) {
+  loop->references -= source->flags == SOURCE_ACTIVE;
+  source->flags &= SOURCE_UNREF;
+}
+
+/* The macro gives the baseline against which scripts/hook-cost measures. */
+static inline bool is_observed(const gyre_loop *loop) {
+#ifdef GYRE_WITHOUT_HOOKS
+  return (void)loop, false;
+#else
+  return UNLIKELY(loop->observe.observer != NULL);
+#endif
+}
+
+/* False in a forked child, whose inherited backend this drops. */
+static inline bool has_own_backend(gyre_loop *loop) {
+  if (UNLIKELY(loop->fork.epoch != fork_epoch()) && loop->fork.child_epoch != fork_epoch())
+    loop->fork.leave_parent(loop);
+  return loop->backend.main != NULL;
+}
+
+#endif

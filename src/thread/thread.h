@@ -1,0 +1,62 @@
+/* What crosses threads: the worker pool, jobs and wake-ups. */
+#ifndef GYRE_THREAD_H
+#define GYRE_THREAD_H
+
+#include "base/base.h"
+
+#include <stdatomic.h>
+
+/* What other threads touch, on cache lines of its own. */
+struct mailbox {
+  char before[64];
+  _Atomic(gyre_link *) finished_jobs; /* a stack, linked through `next` */
+  atomic_bool has_mail;
+  atomic_bool asleep;       /* a sender must write to `fd` */
+  _Atomic uint64_t senders; /* threads that may still touch the loop: see mailbox.c */
+  int fd;
+  char after[64];
+};
+
+struct thread_state {
+  size_t pooled; /* jobs and operations that the pool has not handed back */
+  gyre_link asyncs;
+  gyre_link asyncs_in_round;
+  gyre_source async_round; /* stands for all wake-ups on the ready queue */
+  int embedder_fd;         /* an eventfd that tells an embedder of work, or -1 */
+  bool embedder_signalled;
+  struct mailbox mailbox;
+};
+
+/* pool.c */
+int pool_submit(gyre_job *job, unsigned flags);
+/* False once a worker has taken the job. */
+bool pool_withdraw(gyre_job *job);
+unsigned pool_size(void);
+
+/* mailbox.c */
+int mailbox_open(gyre_loop *loop);
+void mailbox_close(gyre_loop *loop);
+/* Counts the caller among the senders, until mailbox_wake_and_leave. */
+void mailbox_enter(struct mailbox *mailbox);
+void mailbox_wake_and_leave(struct mailbox *mailbox);
+void mailbox_await_senders(const gyre_loop *loop);
+/* Enters the mailbox of the job's loop, and leaves the job there. */
+struct mailbox *mailbox_put_job(gyre_job *job);
+/* Moves finished jobs to the ready queue, and returns whether there were any. The job inside an
+ * operation is called back at once instead. */
+bool mailbox_collect_jobs(gyre_loop *loop);
+void embedder_signal(gyre_loop *loop);
+
+/* async.c */
+/* Empties the mailbox: its jobs, and then a round of wake-ups. */
+void asyncs_collect(gyre_loop *loop);
+void asyncs_forget_sends(gyre_loop *loop);
+bool async_round_follows_jobs(const gyre_loop *loop);
+void begin_async_round(gyre_loop *loop);
+void run_asyncs(gyre_loop *loop);
+void run_asyncs_observed(gyre_loop *loop);
+
+/* job.c */
+void job_dispatch(gyre_loop *loop, gyre_job *job);
+
+#endif
