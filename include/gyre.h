@@ -188,6 +188,9 @@ enum {
   GYRE_JOB_SLOW = 1,  /* may block for long, as DNS does: it gets a thread beyond the pool's size */
   GYRE_JOB_FILE = 2,  /* counts as a file operation */
   GYRE_JOB_BRIEF = 4, /* waits for nothing but a disk, so it is sure to end */
+  /* For gyre_job_submit_file: where the call may be made in place of a worker. */
+  GYRE_JOB_INLINE = 8,   /* on this thread, at once, from the kernel's caches */
+  GYRE_JOB_BACKEND = 16, /* by the backend, side by side with earlier jobs */
 };
 
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
@@ -270,6 +273,10 @@ typedef enum gyre_request_kind {
   GYRE_REQUEST_WRITE,  /* bytes, length, offset */
   GYRE_REQUEST_FSYNC,  /* flags: 1 for data only */
   GYRE_REQUEST_STATX,  /* path, flags, mask; buffer: struct statx */
+  /* Only a backend of version 2 is offered these. */
+  GYRE_REQUEST_READV,          /* iov; length: their number; offset */
+  GYRE_REQUEST_WRITEV,         /* likewise */
+  GYRE_REQUEST_RECV_MULTISHOT, /* receives into provided buffers until it is cancelled */
 } gyre_request_kind;
 
 /* An operation's arguments. The members of a union are one field under each kind's own name. */
@@ -280,7 +287,8 @@ typedef struct gyre_request {
   union {
     unsigned mode;
     unsigned mask;
-    int second_fd; /* for a kind that has two */
+    unsigned file_facts; /* of a read, a write or an fsync: see <gyre/backend.h> */
+    int second_fd;       /* for a kind that has two */
   };
   union {
     void *buffer;
@@ -313,7 +321,10 @@ struct gyre_op {
   gyre_request request;
   ssize_t result;
   uint32_t progress;
-  uint32_t reserved[5];
+  /* Room for deadlines and chains, which the loop would end through a cancel of its own. */
+  int32_t reserved_cancel_result;
+  gyre_op *reserved_next;
+  uint64_t reserved_deadline_ns;
 };
 
 /*
@@ -367,6 +378,20 @@ GYRE_API int gyre_cancel(gyre_loop *loop, gyre_op *op);
  */
 GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 
+/*
+ * A job whose `run` makes the file call that `request` describes. It takes the route of the file
+ * operations above, as far as `flags` allow, and `run` is called only if that ends on a worker.
+ * Otherwise the loop stores the call's result in `*result`. Either way `callback` follows, as for
+ * any job. A kind of 0 stands for any other call, on `fd` unless that is -1.
+ *
+ * Returns 1 if the call has been made inline, else 0 or an error. Only a read's or a write's memory
+ * is used after that. A job that is neither starts once the backend has finished its fd's earlier
+ * ones. Writes that the backend holds are finished when the process exits.
+ */
+GYRE_API int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
+                                  const gyre_request *request, ssize_t *result, gyre_job_fn run,
+                                  gyre_job_cb callback);
+
 /* ---- Immediate transfers: the result now, or -EAGAIN ---- */
 
 /* recv and sendmsg, as the loop counts them and a research backend may shorten them. They block if
@@ -374,6 +399,22 @@ GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 GYRE_API ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags);
 GYRE_API ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                                int flags);
+
+enum {
+  /* The backend may receive ahead of gyre_try_recv and gyre_recv without flags, while the socket is
+   * awaited with GYRE_HINT. Any other way of reading it misses those bytes. */
+  GYRE_READ_AHEAD = 1,
+  /* Inside a run, gyre_try_send may copy the bytes and report them as sent. They leave by the end
+   * of the poll phase or the start of the next, and before an exit or a fork. */
+  GYRE_WRITE_BEHIND = 2,
+};
+
+/* Lets the loop buffer a non-blocking stream socket while it is busy with small transfers, or with
+ * `modes` of 0 stops that. Bytes that were received ahead stay for gyre_try_recv until
+ * gyre_release_fd, which must precede the close. */
+GYRE_API int gyre_buffer_socket(gyre_loop *loop, int fd, unsigned modes);
+/* Sends what GYRE_WRITE_BEHIND holds, for all sockets. -EAGAIN if `fd` has no room for its part. */
+GYRE_API int gyre_flush_sends(gyre_loop *loop, int fd);
 
 /* Each gives what the blocking syscall would, if the kernel's caches hold the answer. Otherwise it
  * gives -EAGAIN and has done nothing, though a read may have written to its buffers.
@@ -418,6 +459,10 @@ typedef struct gyre_counters {
   /* These always count: the rounds of wake-ups among `events` that came with a job. */
   uint64_t shared_events;
   uint64_t shared_events_waiting;
+
+  /* These too: the bytes that the backend moved, and not a syscall of the loop or a worker. */
+  uint64_t backend_bytes_received, backend_bytes_sent; /* sockets */
+  uint64_t backend_bytes_read, backend_bytes_written;  /* files */
 } gyre_counters;
 
 /* Fills the first `size` bytes of `out`. Fields that this release lacks read as 0. */

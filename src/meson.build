@@ -1,17 +1,20 @@
 # Each layer calls only those before it. Only the ring backend gets liburing.
 layer_sources = {
-  'base': ['alloc', 'error', 'fork', 'settings'],
+  'base': ['alloc', 'error', 'fork', 'process_hook', 'settings'],
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'shuffle'],
   'observe': ['counters', 'describe', 'event', 'observe', 'stats', 'trace_file'],
   'thread': ['async', 'job', 'mailbox', 'pool'],
-  'fd': ['table', 'watcher'],
-  'fs': ['inline', 'mounts'],
-  'op': ['api', 'file', 'op', 'queue', 'send_merge', 'socket_calls', 'types', 'wait_ready'],
+  'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
+  'fs': ['facts', 'inline', 'mounts'],
+  'op': [
+    'api', 'file', 'file_job', 'file_route', 'op', 'queue', 'send_datagrams', 'send_merge',
+    'socket_calls', 'types', 'wait_ready',
+  ],
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }
 ring_sources = [
-  'backend', 'multishot_recv', 'queue', 'request', 'seccomp', 'setup', 'types', 'watch',
+  'backend', 'buffers', 'queue', 'request', 'seccomp', 'send_batch', 'setup', 'types', 'watch',
 ]
 
 core_sources = []

@@ -40,6 +40,7 @@ struct gyre_loop {
   struct fork_state fork;
   struct observe_state observe;
   struct fd_table fds;
+  struct socket_state sockets;
   struct op_state ops;
   struct embed_state embed;
   struct run_state run;
@@ -52,6 +53,14 @@ struct gyre_loop {
 
 static inline gyre_loop *loop_of_host(gyre_host *host) {
   return GYRE_CONTAINER_OF(host, gyre_loop, backend.host);
+}
+
+static inline bool fd_has_flags(const gyre_loop *loop, int fd, unsigned flags) {
+  return (size_t)fd < loop->fds.count && (loop->fds.entries[fd].flags & flags);
+}
+
+static inline bool has_requests_in_flight(const gyre_loop *loop) {
+  return loop->ops.in_flight + loop->sockets.receiving > 0;
 }
 
 static inline bool has_ready(const gyre_loop *loop) {
@@ -81,6 +90,14 @@ static inline bool is_observed(const gyre_loop *loop) {
 #else
   return UNLIKELY(loop->observe.observer != NULL);
 #endif
+}
+
+/* Hands to the kernel what callbacks have put off, so that it could go together. */
+static inline void flush_output(gyre_loop *loop) {
+  if (loop->sockets.held_count > 0)
+    write_behind_flush(loop);
+  if (!gyre_list_empty(&loop->ops.jobs.queued))
+    file_jobs_start(loop);
 }
 
 /* False in a forked child, whose inherited backend this drops. */

@@ -80,7 +80,7 @@ void describe_handle(const void *owner, gyre_description *description) {
   const struct handle *handle = owner;
   description->name = handle_name(handle->type);
   description->function = handle_callback(handle, description->result & ~(int64_t)GYRE_OUT);
-  uv_fileno(owner, &description->fd);
+  handle_fd(owner, &description->fd);
 }
 
 /* ---- Requests ---- */

@@ -24,7 +24,7 @@ socklen_t ip_address_size(const uv_handle_t *handle, uv_handle_type type,
 
 int socket_name(const uv_handle_t *handle, bool peer, struct sockaddr *name, int *length) {
   int fd;
-  int error = uv_fileno(handle, &fd);
+  int error = handle_fd(handle, &fd);
   if (error)
     return error;
   socklen_t size = (socklen_t)*length;

@@ -29,6 +29,8 @@ static inline int socket_create(int domain, int type) {
   return (int)or_error(socket(domain, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
+/* uv_fileno, for our own use: the fd does not count as having escaped. */
+int handle_fd(const uv_handle_t *handle, int *fd);
 /* The size of an IPv4, IPv6 or local address, or 0. */
 socklen_t address_size(const struct sockaddr *address);
 /* The size of an IP address, if the handle is of that type and not closing. Otherwise 0. */

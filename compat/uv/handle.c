@@ -143,7 +143,7 @@ static const gyre_watcher *watcher_of(const struct handle *handle) {
   return NULL;
 }
 
-int uv_fileno(const uv_handle_t *handle, uv_os_fd_t *fd) {
+int handle_fd(const uv_handle_t *handle, int *fd) {
   const gyre_watcher *watcher = watcher_of(handle_of(handle));
   if (!watcher)
     return UV_EINVAL;
@@ -153,12 +153,22 @@ int uv_fileno(const uv_handle_t *handle, uv_os_fd_t *fd) {
   return 0;
 }
 
+int uv_fileno(const uv_handle_t *handle, uv_os_fd_t *fd) {
+  if (handle->type == UV_TCP)
+    stream_let_fd_escape(stream_of((const uv_stream_t *)handle));
+  else if (handle->type == UV_UDP)
+    handle_of(handle)->flags |= UDP_HAS_ESCAPED;
+  return handle_fd(handle, fd);
+}
+
 static int buffer_size(uv_handle_t *handle, int option, int *value) {
   if (!handle || !value)
     return UV_EINVAL;
   if (handle->type != UV_TCP && handle->type != UV_NAMED_PIPE && handle->type != UV_UDP)
     return UV_ENOTSUP;
   int fd = watcher_of(handle_of(handle))->fd;
+  if (*value != 0 && handle->type == UV_TCP) /* the core must not count on the old size */
+    stream_offer_buffering(stream_of((uv_stream_t *)handle));
   if (*value != 0)
     return socket_set_int(fd, SOL_SOCKET, option, *value);
   socklen_t size = sizeof *value;

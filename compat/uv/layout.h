@@ -44,13 +44,14 @@ struct loop {
   size_t active_requests;
   gyre_loop *core;
   unsigned stop_flag;
-  int spare_fd; /* given up to turn connections away when fds run out */
-  bool coalesces_writes;
+  int spare_fd;         /* given up to turn connections away when fds run out */
+  uint8_t socket_modes; /* for gyre_buffer_socket */
+  bool batches_datagrams;
   bool held_by_handles;
   bool traced;
   bool running;
   uint64_t closed_now_ms;    /* its time, once it has no core */
-  unsigned file_changes;     /* requests with the pool that may change a file */
+  unsigned file_changes;     /* unfinished requests that may change a file */
   struct fd_use *fd_uses;    /* the others, by fd; made on first use */
   struct notifier *notifier; /* for fs events; made on first use */
   struct loop_signals signals;
@@ -150,7 +151,8 @@ struct stream {
   bool listens;
   bool not_a_socket;
   bool awaits_room; /* for a connect, or for writes that were not tried or did not fit */
-  int unused;
+  bool is_buffered; /* the core may buffer its socket, or has done so */
+  bool has_escaped; /* the program has its fd */
   int delayed_error;
   int accepted_fd;
 };
@@ -213,6 +215,7 @@ struct udp {
   gyre_link sends;
   gyre_watcher watcher;
   struct udp_send *unsent;
+  struct datagram_batch *batch; /* made once it is busy */
 };
 OVERLAY(udp, uv_udp_t);
 PINNED(udp, send_queue_count, offsetof(uv_udp_t, send_queue_count));
@@ -299,7 +302,8 @@ struct fs {
   size_t length;
   const char **names;
   bool owns_path;
-  bool bars_cache; /* it counts in the loop's file_changes */
+  bool is_counted; /* in the loop's fd_uses, or else in its file_changes if it bars the cache */
+  bool bars_cache;
   uint64_t unused[2];
   uv_buf_t inline_buffers[INLINE_BUFFERS];
 };

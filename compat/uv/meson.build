@@ -24,6 +24,7 @@ uv_sources = files(
   'timer.c',
   'tty.c',
   'udp.c',
+  'udp_batch.c',
   'udp_options.c',
   'udp_recv.c',
   'udp_send.c',

@@ -85,6 +85,8 @@ static int prepare_fd(const uv_stdio_container_t *container, int *ours, int *the
     *theirs = container->data.fd;
     break;
   case UV_INHERIT_STREAM:
+    if (is_stream(handle_of((uv_handle_t *)container->data.stream)))
+      stream_let_fd_escape(stream_of(container->data.stream));
     *theirs = stream_fd(stream_of(container->data.stream));
     break;
   default:

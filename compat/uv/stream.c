@@ -20,7 +20,21 @@ int stream_open(struct stream *stream, int fd, unsigned flags) {
     return error;
   stream->handle.flags |= flags;
   stream->watcher.fd = fd;
+  stream_offer_buffering(stream);
   return 0;
+}
+
+void stream_offer_buffering(struct stream *stream) {
+  unsigned modes = loop_of(stream->handle.loop)->socket_modes;
+  if (modes && stream->handle.type == UV_TCP && !stream->has_escaped)
+    stream->is_buffered |= gyre_buffer_socket(stream_core(stream), stream_fd(stream), modes) == 0;
+}
+
+void stream_let_fd_escape(struct stream *stream) {
+  if (!stream->is_buffered || stream->has_escaped)
+    return;
+  stream->has_escaped = true;
+  gyre_buffer_socket(stream_core(stream), stream_fd(stream), 0);
 }
 
 static void finish_connect(struct stream *stream) {
@@ -57,9 +71,12 @@ static void serve_writes(struct stream *stream) {
   stream_run_write_callbacks(stream);
   if (!gyre_list_empty(&stream->writes))
     return;
+  /* A shutdown must follow the bytes that the core still holds. */
+  bool awaits_room = stream->shutting_down && stream->is_buffered &&
+                     gyre_flush_sends(stream_core(stream), stream_fd(stream)) == UV_EAGAIN;
   if (!stream->connecting)
-    stream_await_room(stream, false);
-  if (stream->shutting_down)
+    stream_await_room(stream, awaits_room);
+  if (stream->shutting_down && !awaits_room)
     stream_finish_shutdown(stream);
 }
 
@@ -134,6 +151,9 @@ void stream_await_connect(struct stream *stream, uv_connect_t *req, uv_connect_c
 }
 
 void stream_close(struct stream *stream) {
+  if (stream->is_buffered)
+    gyre_release_fd(stream_core(stream), stream_fd(stream));
+  stream->is_buffered = false;
   gyre_watcher_stop(stream_core(stream), &stream->watcher);
   gyre_hook_stop(stream_core(stream), &stream->handle.hook);
   if (stream_fd(stream) > STDERR_FILENO)
@@ -168,5 +188,6 @@ int uv_is_writable(const uv_stream_t *handle) {
 }
 
 int uv_stream_set_blocking(uv_stream_t *handle, int blocking) {
+  stream_let_fd_escape(stream_of(handle));
   return fd_set_nonblocking(stream_fd(stream_of(handle)), !blocking);
 }

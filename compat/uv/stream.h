@@ -3,6 +3,7 @@
  *
  * A stream waits for readiness and then transfers between the kernel and the program's own
  * buffers. It reads nothing ahead and writes inside the call, as libuv's programs rely on both.
+ * The `fast` setting lets the core buffer a TCP socket, underneath the same calls.
  */
 #ifndef GYRE_UV_STREAM_H
 #define GYRE_UV_STREAM_H
@@ -41,6 +42,10 @@ static inline bool stream_is_ipc(const struct stream *stream) {
 void stream_init(uv_loop_t *loop, struct stream *stream, uv_handle_type type, size_t size);
 /* Gives the stream an fd, and adds `flags` to the handle's. UV_EBUSY if it has another. */
 int stream_open(struct stream *stream, int fd, unsigned flags);
+/* Lets the core buffer the socket, as far as the settings allow, once it is busy from now on. */
+void stream_offer_buffering(struct stream *stream);
+/* Something other than the stream may use its fd from now on, so the core buffers it no more. */
+void stream_let_fd_escape(struct stream *stream);
 /* Makes the watcher match the stream's state. */
 int stream_update(struct stream *stream);
 /* Has finished requests served in the pending phase. */

@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <poll.h>
 
-enum { WRITES_PER_CALL = 33, COALESCED_PIECES = 256 };
+enum { WRITES_PER_CALL = 33 };
 
 static struct write *write_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct write, link);
@@ -21,7 +21,7 @@ static int check_writable(const struct stream *stream, const uv_stream_t *send_h
     return 0;
   if (!stream_is_ipc(stream))
     return UV_EINVAL;
-  int fd;
+  int fd; /* this also tells a stream that its fd has escaped */
   return uv_fileno((const uv_handle_t *)send_handle, &fd) == 0 ? 0 : UV_EBADF;
 }
 
@@ -70,9 +70,9 @@ static void finish_write(struct stream *stream, struct write *write, int status)
   stream_defer(stream);
 }
 
-/* Counts `sent` bytes against the request, and returns those that belong to later ones. Empty
- * buffers behind the last byte take a write of their own, as in libuv. */
-static size_t consume(struct stream *stream, struct write *write, size_t sent) {
+/* Counts `sent` bytes against the request. Empty buffers behind the last byte take a write of their
+ * own, as in libuv. */
+static void consume(struct stream *stream, struct write *write, size_t sent) {
   do {
     uv_buf_t *buffer = &write->buffers[write->next];
     size_t share = sent < buffer->len ? sent : buffer->len;
@@ -82,41 +82,17 @@ static size_t consume(struct stream *stream, struct write *write, size_t sent) {
     if (share > 0) /* an empty buffer may be NULL */
       buffer->base += share;
     if (buffer->len > 0)
-      return 0;
+      return;
   } while (++write->next < write->count && sent > 0);
   if (write->next == write->count)
     finish_write(stream, write, 0);
-  return sent;
-}
-
-/* The coalesce_writes setting: as many queued requests as fit leave in one call. */
-static ssize_t transmit_together(struct stream *stream, size_t *requests) {
-  uv_buf_t pieces[COALESCED_PIECES];
-  size_t count = 0;
-  GYRE_LIST_EACH (link, &stream->writes) {
-    const struct write *write = write_at(link);
-    size_t left = write->count - write->next;
-    if (count + left > COALESCED_PIECES)
-      break;
-    memcpy(&pieces[count], &write->buffers[write->next], left * sizeof *pieces);
-    count += left;
-    ++*requests;
-  }
-  return transmit(stream, pieces, count, NULL);
-}
-
-static bool coalesces(const struct stream *stream) {
-  return loop_of(stream->handle.loop)->coalesces_writes && stream->handle.type == UV_TCP;
 }
 
 /* Returns 0 if the first request has left, UV_EAGAIN if it needs more room, or its error. */
 static int write_first(struct stream *stream) {
   struct write *first = write_at(stream->writes.next);
   size_t left = first->count - first->next;
-  size_t requests = 0;
-  ssize_t sent = coalesces(stream) && left <= COALESCED_PIECES
-                     ? transmit_together(stream, &requests)
-                     : transmit(stream, &first->buffers[first->next], left, first->send_handle);
+  ssize_t sent = transmit(stream, &first->buffers[first->next], left, first->send_handle);
   if (sent == UV_EAGAIN)
     return UV_EAGAIN;
   if (sent < 0) {
@@ -124,11 +100,8 @@ static int write_first(struct stream *stream) {
     return (int)sent;
   }
   first->send_handle = NULL;
-  size_t rest = consume(stream, first, (size_t)sent);
-  bool finished = first->next == first->count;
-  for (; finished && requests > 1 && rest > 0; requests--)
-    rest = consume(stream, write_at(stream->writes.next), rest);
-  return finished ? 0 : UV_EAGAIN;
+  consume(stream, first, (size_t)sent);
+  return first->next == first->count ? 0 : UV_EAGAIN;
 }
 
 void stream_await_room(struct stream *stream, bool awaits) {
@@ -167,6 +140,8 @@ void stream_fail_writes(struct stream *stream, int error) {
 void stream_run_write_callbacks(struct stream *stream) {
   gyre_link round;
   gyre_list_take(&round, &stream->finished_writes);
+  if (stream->is_buffered && !gyre_list_empty(&round)) /* the callbacks say that the bytes left */
+    gyre_flush_sends(stream_core(stream), -1);
   for (gyre_link *link; (link = gyre_list_pop(&round));) {
     struct write *write = write_at(link);
     stream->write_queue_size -=
@@ -199,9 +174,7 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   gyre_list_append(&stream->writes, &write->link);
   if (stream->connecting)
     return 0;
-  if (coalesces(stream) && !stream->awaits_room)
-    stream_defer(stream);
-  else if (first_in_line)
+  if (first_in_line)
     stream_write_queued(stream);
   else
     stream_await_room(stream, true);
@@ -221,7 +194,7 @@ int uv_try_write2(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs
   int error = nbufs > 0 ? check_writable(stream, NULL) : UV_EINVAL;
   if (error)
     return error;
-  return coalesces(stream) ? UV_EAGAIN : (int)transmit(stream, bufs, nbufs, send_handle);
+  return (int)transmit(stream, bufs, nbufs, send_handle);
 }
 
 int uv_try_write(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs) {

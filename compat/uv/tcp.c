@@ -58,7 +58,9 @@ int uv_tcp_open(uv_tcp_t *handle, uv_os_sock_t sock) {
   if (gyre_watcher_of(core_of(handle->loop), sock))
     return UV_EEXIST;
   int error = fd_set_nonblocking(sock, true);
-  return error ? error : stream_open(tcp_of(handle), sock, HANDLE_READABLE | HANDLE_WRITABLE);
+  if (!error && !(error = stream_open(tcp_of(handle), sock, HANDLE_READABLE | HANDLE_WRITABLE)))
+    stream_let_fd_escape(tcp_of(handle));
+  return error;
 }
 
 static int set_bind_options(int fd, int family, unsigned flags) {

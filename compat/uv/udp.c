@@ -143,6 +143,7 @@ void udp_settle(struct udp *udp) {
 }
 
 void udp_close(struct udp *udp) {
+  udp_batch_close(udp);
   gyre_watcher_stop(core_of(udp->handle.loop), &udp->watcher);
   gyre_hook_stop(core_of(udp->handle.loop), &udp->handle.hook);
   handle_stop(&udp->handle);

@@ -10,10 +10,12 @@ enum {
   UDP_USES_RECVMMSG = HANDLE_OWN_FLAG << 1,
   UDP_IN_SEND_CALLBACKS = HANDLE_OWN_FLAG << 2,
   UDP_AWAITS_ROOM = HANDLE_OWN_FLAG << 3, /* from a send that must wait until all are answered */
+  UDP_HAS_ESCAPED = HANDLE_OWN_FLAG << 4, /* uv_fileno has given its fd away */
 };
 
 /* The most datagrams that one syscall moves, which programs size their buffers for. */
 enum { UDP_BATCH = 20 };
+enum { DATAGRAM_MAX_BYTES = 64 << 10 };
 
 static inline int udp_fd(const struct udp *udp) {
   return udp->watcher.fd;
@@ -30,6 +32,13 @@ void udp_close(struct udp *udp);
 
 /* udp_recv.c */
 void udp_receive(struct udp *udp, int events);
+
+/* udp_batch.c */
+/* As recvfrom with MSG_TRUNC, which gives the datagram's whole size. */
+ssize_t udp_receive_from(struct udp *udp, const uv_buf_t *buffer, struct sockaddr_storage *peer);
+/* After a start, or a round that has received so many. */
+void udp_batch_update(struct udp *udp, int received);
+void udp_batch_close(struct udp *udp);
 
 /* udp_send.c */
 void udp_serve_sends(struct udp *udp);

@@ -3,7 +3,7 @@
 
 #include <linux/errqueue.h>
 
-enum { DATAGRAM_MAX_BYTES = 64 << 10, DATAGRAMS_PER_TURN = 32 };
+enum { DATAGRAMS_PER_TURN = 32 };
 
 int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb recv_cb) {
   struct udp *udp = udp_of(handle);
@@ -19,6 +19,7 @@ int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb rec
   handle_start(&udp->handle);
   if ((error = udp_update(udp)))
     uv_udp_recv_stop(handle);
+  udp_batch_update(udp, 0);
   return error;
 }
 
@@ -45,12 +46,9 @@ static int report_nothing(struct udp *udp, uv_udp_recv_cb recv_cb, ssize_t error
   return error < 0 ? (int)error : UV_EAGAIN;
 }
 
-/* recvfrom is the cheaper call, and with MSG_TRUNC it gives the datagram's whole size. */
 static int receive_one(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t *buffer) {
   struct sockaddr_storage peer = {0};
-  socklen_t peer_size = sizeof peer;
-  ssize_t size = RETRY(recvfrom(udp_fd(udp), buffer->base, buffer->len, MSG_TRUNC,
-                                (struct sockaddr *)&peer, &peer_size));
+  ssize_t size = udp_receive_from(udp, buffer, &peer);
   if (size < 0)
     return report_nothing(udp, recv_cb, size, buffer);
   bool cut = (size_t)size > buffer->len;
@@ -104,21 +102,24 @@ static int receive_error(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t
   return 1;
 }
 
-static void drain(struct udp *udp, int (*receive)(struct udp *, uv_udp_recv_cb, const uv_buf_t *)) {
-  for (int total = 0, count = 0;
-       total < DATAGRAMS_PER_TURN && count >= 0 && udp->recv_cb && udp_fd(udp) >= 0;
-       total += count) {
+/* Returns how many it has received. */
+static int drain(struct udp *udp, int (*receive)(struct udp *, uv_udp_recv_cb, const uv_buf_t *)) {
+  int total = 0;
+  for (int count = 0; total < DATAGRAMS_PER_TURN && count >= 0 && udp->recv_cb && udp_fd(udp) >= 0;
+       total += count > 0 ? count : 0) {
     uv_udp_recv_cb recv_cb = udp->recv_cb;
     uv_buf_t buffer = {NULL, 0};
     udp->alloc_cb((uv_handle_t *)udp, DATAGRAM_MAX_BYTES, &buffer);
     count = buffer.base && buffer.len > 0 ? receive(udp, recv_cb, &buffer)
                                           : report_nothing(udp, recv_cb, UV_ENOBUFS, &buffer);
   }
+  return total;
 }
 
 void udp_receive(struct udp *udp, int events) {
   if (events & GYRE_IN)
-    drain(udp, udp->handle.flags & UDP_USES_RECVMMSG ? receive_many : receive_one);
+    udp_batch_update(
+        udp, drain(udp, udp->handle.flags & UDP_USES_RECVMMSG ? receive_many : receive_one));
   if (events & GYRE_ERR)
     drain(udp, receive_error);
 }

@@ -23,17 +23,49 @@
 extern "C" {
 #endif
 
-#define GYRE_BACKEND_VERSION 1
+#define GYRE_BACKEND_VERSION 2
 
 /* As a result: "nothing was done; do it without me". */
 #define GYRE_DECLINED (-EOPNOTSUPP)
+
+/* In `file_facts`: what the loop found out just before it offered the request. */
+enum {
+  GYRE_FILE_REGULAR = 1, /* a regular file on a local file system, opened without O_NONBLOCK */
+  GYRE_FILE_DIRECT = 2,  /* O_DIRECT */
+  GYRE_FILE_APPEND = 4,  /* O_APPEND */
+  GYRE_FILE_MAPPED = 8, /* starting this read waits neither for the block map nor for the journal */
+};
+
+/* In gyre_completion.flags. */
+enum {
+  GYRE_COMPLETION_MORE = 1,   /* the request goes on */
+  GYRE_COMPLETION_BUFFER = 2, /* `buffer_id` has been filled, and is the loop's again */
+};
+
+/* A result with more to it than a number. Only GYRE_DECLINED means that nothing was done. */
+typedef struct gyre_completion {
+  ssize_t result;
+  uint32_t flags;
+  uint32_t buffer_id;
+} gyre_completion;
+
+/* One of a batch of sends. `result` comes in as GYRE_DECLINED. */
+typedef struct gyre_batched_send {
+  int fd;
+  const void *bytes;
+  size_t length;
+  ssize_t result;
+} gyre_batched_send;
+
+enum { GYRE_PROVIDED_BUFFERS_MAX = 16384 };
 
 /* The loop, as a backend sees it. These may be called from inside any entry point. */
 typedef struct gyre_host gyre_host;
 struct gyre_host {
   /* The events that hold on a watched fd. Or an error or GYRE_DECLINED, which ends the watch. */
   void (*ready)(gyre_host *host, int fd, int events);
-  /* The one result of an accepted request. It may be GYRE_DECLINED. */
+  /* The one result of an accepted request. GYRE_DECLINED, -EAGAIN, -EINTR and an -ECANCELED that
+   * the loop did not ask for all mean that nothing was done. */
   void (*complete)(gyre_host *host, gyre_request *request, ssize_t result);
   /* A value from $GYRE_OPTIONS. Your own settings have a dot in their name: "mine.depth". */
   int64_t (*setting)(gyre_host *host, const char *name, int64_t fallback);
@@ -41,6 +73,10 @@ struct gyre_host {
   void (*explain)(gyre_host *host, const char *text);
   /* Add to backend_calls, backend_rebuilds and submissions. */
   gyre_counters *counters;
+
+  /* Version 2: in place of `complete`, for a multishot request. Use it for no other, as a backend
+   * of version 1 that wraps yours may have given you a host that ends above. */
+  void (*complete_with)(gyre_host *host, gyre_request *request, const gyre_completion *completion);
 };
 
 /* A callback that the poll phase is about to run. */
@@ -98,6 +134,19 @@ typedef struct gyre_backend_type {
    * itself, except where the program is owed a whole one: blocking sends, reads with flags, and
    * fds that are watched for edges. */
   size_t (*limit)(gyre_backend *backend, int fd, size_t length, int direction);
+
+  /* Version 2. All are optional, and count only beside `submit`. */
+
+  /* Hands submitted requests to the kernel now, without waiting, and may then stand for the `wait`
+   * that follows a `submit`. With it, a backend is offered the drop-in's file calls too, and its
+   * `release_fd` must also await requests that were not cancelled. */
+  void (*start)(gyre_backend *backend);
+  /* Makes each send, on different sockets, with MSG_DONTWAIT and MSG_NOSIGNAL before it returns. */
+  void (*send_batch)(gyre_backend *backend, gyre_batched_send *sends, size_t count);
+  /* Lends a buffer to the multishot receives, until a completion names it or the backend is closed.
+   * With it, a backend is offered those. Only the first call may fail. A receive must report every
+   * byte that it takes, and take none once it has been cancelled. */
+  int (*provide_buffer)(gyre_backend *backend, uint32_t id, void *bytes, uint32_t size);
 } gyre_backend_type;
 
 /* A backend built as a shared object defines this. */

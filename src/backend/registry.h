@@ -10,7 +10,6 @@ struct backend_state {
   gyre_host host;
   gyre_backend *main; /* NULL in a forked child until it runs */
   bool redo_wait;     /* the backend gave work back during the wait */
-  bool reads_ahead;   /* it may hold bytes, which a receive that went around it would skip */
   bool may_fall_back; /* "auto" chose it */
   char *wanted;
   const char *name;
@@ -20,6 +19,10 @@ struct backend_state {
 extern const gyre_backend_type epoll_backend;
 extern const gyre_backend_type ring_backend;
 extern const gyre_backend_type shuffle_backend;
+
+/* An entry point of version 2, or NULL. An older backend's type ends before them. */
+#define BACKEND_ENTRY(backend, name)                                                               \
+  ((backend)->type->version >= 2 && (backend)->type->submit ? (backend)->type->name : NULL)
 
 bool backend_is_auto(const char *name);
 int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);

@@ -22,7 +22,6 @@ struct shuffle {
   uint64_t order, lengths, routes; /* generators */
   long stall_us;
   uint64_t stalls;
-  bool reads_ahead;
 };
 
 static struct shuffle *shuffle_of(gyre_backend *backend) {
@@ -46,7 +45,6 @@ static int shuffle_open(gyre_host *host, gyre_backend **out) {
   uint64_t state = seed;
   *shuffle =
       (struct shuffle){.stall_us = host->setting(host, "shuffle_stall_us", STALL_DEFAULT_US)};
-  shuffle->reads_ahead = host->setting(host, "multishot_recv", 0);
   shuffle->order = draw(&state, UINT64_MAX);
   shuffle->lengths = draw(&state, UINT64_MAX);
   shuffle->routes = draw(&state, UINT64_MAX);
@@ -82,13 +80,11 @@ static int shuffle_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_
   return inner->type->wait(inner, timeout_ns, mask);
 }
 
-/* Half of all receives are left to the loop, which asks shuffle_limit for their length. But
- * they would skip any bytes that the inner backend has read ahead. */
+/* Half of all receives are left to the loop, which asks shuffle_limit for their length. */
 static int shuffle_submit(gyre_backend *backend, gyre_request *request) {
   struct shuffle *shuffle = shuffle_of(backend);
   gyre_backend *inner = shuffle->inner;
-  if (!inner->type->submit ||
-      (request->kind == GYRE_REQUEST_RECV && !shuffle->reads_ahead && draw(&shuffle->routes, 2)))
+  if (!inner->type->submit || (request->kind == GYRE_REQUEST_RECV && draw(&shuffle->routes, 2)))
     return GYRE_DECLINED;
   return inner->type->submit(inner, request);
 }

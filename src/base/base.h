@@ -7,6 +7,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -56,6 +57,21 @@ struct fork_state {
   void (*leave_parent)(gyre_loop *loop);
 };
 
+enum process_event { BEFORE_FORK, IN_FORKED_CHILD, AT_EXIT };
+
+/* Called on whichever thread forks or exits, with its lock held. A child inherits none. */
+struct process_hook {
+  gyre_link link;
+  uint64_t epoch; /* of the process that it is registered in, or 0 */
+  pthread_mutex_t lock;
+  void (*run)(struct process_hook *hook, enum process_event event);
+};
+
+/* Does nothing to one that is registered. False without memory, and once the process is exiting. */
+bool process_hook_add(struct process_hook *hook,
+                      void (*run)(struct process_hook *, enum process_event));
+void process_hook_remove(struct process_hook *hook);
+
 /* S_IFREG and the like, without asking a file server. 0 on error. */
 static inline mode_t file_type(int fd) {
   struct statx about;
@@ -87,6 +103,12 @@ static inline size_t iov_size(const struct iovec *iov, size_t count) {
   for (size_t i = 0; i < count; i++)
     size = add_saturating(size, iov[i].iov_len);
   return size;
+}
+
+/* The bytes that a file's read or write asks for. */
+static inline size_t transfer_size(const gyre_request *request) {
+  bool is_vectored = request->kind == GYRE_REQUEST_READV || request->kind == GYRE_REQUEST_WRITEV;
+  return is_vectored ? iov_size(request->iov, request->length) : request->length;
 }
 
 /* Whether send(2), the cheaper call, can carry it. */

@@ -25,6 +25,7 @@ static const struct rule rules[] = {
     {"ring_sockets", 0, 1, {NULL}},
     {"ring_files", 0, 1, {NULL}},
     {"cached_files", 0, 1, {NULL}},
+    {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},
     {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},

@@ -65,7 +65,8 @@ int choose_backend(const char *backend);
 void add_setting(const char *setting);
 /* --backend, --set and --seed, as rows for getopt_long. The function is false for other letters. */
 #define LOOP_OPTIONS                                                                               \
-  {"backend", required_argument, NULL, 'b'}, {"set", required_argument, NULL, 'o'}, {              \
+  {"backend", required_argument, NULL, 'b'}, {"set", required_argument, NULL, 'o'},                \
+      {"fast", no_argument, NULL, 'f'}, {                                                          \
     "seed", required_argument, NULL, 's'                                                           \
   }
 bool take_loop_option(int letter, const char **backend);

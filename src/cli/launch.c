@@ -35,6 +35,8 @@ void stop_observing(void) {
 bool take_loop_option(int letter, const char **backend) {
   if (letter == 'b') {
     *backend = optarg;
+  } else if (letter == 'f') {
+    add_setting("fast");
   } else if (letter == 'o' || letter == 's') {
     char *setting = format_text("%s%s", letter == 's' ? "seed=" : "", optarg);
     add_setting(setting);

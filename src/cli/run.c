@@ -14,6 +14,7 @@ static int usage(FILE *out, int status) {
   fputs("Usage: gyre run [OPTIONS] -- PROGRAM ARGS...\n"
         "Runs a program that links libuv.so.1 on Gyre, and its child processes too.\n\n"
         "  --backend NAME      auto (the default), io_uring, epoll, shuffle, or a path\n"
+        "  --fast              buffer busy sockets: faster, but a program can tell\n"
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
         "  --seed N            the seed of the shuffle backend\n"
         "  --trace FILE        write a trace that Perfetto opens; other processes write FILE.PID\n"

@@ -1,4 +1,4 @@
-/* The table of fds, and the watchers in it. */
+/* The table of fds, the watchers in it, and the loop's buffers for busy sockets. */
 #ifndef GYRE_FD_H
 #define GYRE_FD_H
 
@@ -27,7 +27,8 @@ struct fd_entry {
   struct fd_client *client; /* made on first use and kept */
   uint32_t armed;           /* the events that the backend or the side set has */
   int32_t next_dirty;
-  uint8_t flags;
+  uint16_t flags;
+  uint8_t small_receives, small_sends; /* in a row, up to BUSY_AFTER */
 };
 
 enum {
@@ -39,6 +40,9 @@ enum {
   FD_HOLDS_PORT = 32,
   FD_LOCAL = 64, /* a pipe, a device such as a terminal, or a socket that is not IP */
   FD_NONBLOCKING = 128,
+  FD_READ_AHEAD = 256, /* this and the next are permitted */
+  FD_WRITE_BEHIND = 512,
+  FD_HAS_BUFFER = 1024, /* it has a socket_buffer */
 };
 
 struct fd_table {
@@ -55,13 +59,43 @@ struct fd_table {
   bool side_only; /* it has every watch, for an embedder: see loop/embed.c */
 };
 
+/* So many small transfers in a row make a socket busy. */
+enum { BUSY_AFTER = 4 };
+
+/* An extension of a busy socket's kernel buffers. */
+struct socket_buffer {
+  gyre_request receive; /* multishot. Its fd is the socket's */
+  bool is_receiving, is_stopping;
+  uint16_t first, last, filled; /* a queue of provided buffers */
+  gyre_link unread_link;
+  uint32_t held;      /* its index in write_behind.c's table plus one, or 0 */
+  uint32_t send_room; /* bytes that the kernel is known to have room for */
+  int error;          /* taken from the socket, and owed to the next call that would have got it */
+};
+
+struct socket_state {
+  struct socket_buffer **buffers; /* by fd */
+  size_t buffer_count;
+  bool for_operations; /* gyre_recv reads ahead */
+
+  struct buffer_pool *pool; /* made on first use */
+  size_t receiving;         /* multishot requests in flight */
+  gyre_link unread;         /* sockets that may have bytes to report */
+
+  struct held_sends *held; /* made on first use */
+  size_t held_count;       /* only the loop's thread changes it */
+};
+
 /* table.c */
 int fd_reserve(gyre_loop *loop, int fd);
 void fd_mark_dirty(gyre_loop *loop, int fd);
-uint8_t fd_classify(gyre_loop *loop, int fd);
-bool fd_must_stay_unpinned(gyre_loop *loop, int fd, uint8_t kinds);
+unsigned fd_classify(gyre_loop *loop, int fd);
+bool fd_must_stay_unpinned(gyre_loop *loop, int fd, unsigned kinds);
 void fd_disarm(gyre_loop *loop, int fd);
 void fd_forget_file(gyre_loop *loop, int fd);
+/* The events that its watcher and its client await. */
+uint32_t fd_interest(gyre_loop *loop, int fd);
+void fd_deliver(gyre_loop *loop, int fd, int events);
 void fd_report(gyre_host *host, int fd, int events);
 void fds_flush(gyre_loop *loop);
 void fds_forget_backend(gyre_loop *loop);
@@ -71,5 +105,34 @@ void fds_free(gyre_loop *loop);
 uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher);
 void watcher_report(gyre_loop *loop, gyre_watcher *watcher, int events);
 void watcher_dispatch(gyre_loop *loop, gyre_watcher *watcher);
+
+/* socket_buffer.c: NULL without memory. */
+struct socket_buffer *socket_buffer_open(gyre_loop *loop, int fd);
+/* Keeps a result that stands for an error which the socket reports only once. */
+void socket_buffer_keep_error(struct socket_buffer *socket, ssize_t result);
+void socket_buffer_release(gyre_loop *loop, int fd);
+void socket_buffers_free(gyre_loop *loop);
+
+/* read_ahead.c */
+ssize_t read_ahead_recv(gyre_loop *loop, int fd, void *bytes, size_t length, int flags);
+/* Starts or stops the multishot receive, and returns the events that still need a watch. */
+uint32_t read_ahead_reconcile(gyre_loop *loop, int fd, uint32_t events);
+void read_ahead_complete(gyre_host *host, gyre_request *request, const gyre_completion *completion);
+void read_ahead_report(gyre_loop *loop);
+/* No more bytes leave the kernel early, until the socket has been busy again. */
+void read_ahead_stop(gyre_loop *loop, int fd);
+void read_ahead_release(gyre_loop *loop, struct socket_buffer *socket);
+void read_ahead_forget_backend(gyre_loop *loop);
+void read_ahead_free(gyre_loop *loop);
+
+/* write_behind.c: GYRE_DECLINED if the caller is to make the syscall. */
+ssize_t write_behind_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count,
+                          int flags);
+void write_behind_flush(gyre_loop *loop);
+/* A flush that also waits for room, as long as the socket makes progress. */
+void write_behind_drain(gyre_loop *loop, const struct socket_buffer *socket);
+void write_behind_release(gyre_loop *loop, struct socket_buffer *socket);
+void write_behind_discard(gyre_loop *loop);
+void write_behind_free(gyre_loop *loop);
 
 #endif

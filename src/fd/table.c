@@ -48,7 +48,7 @@ static bool is_pipe_or_device(int fd) {
   return fstat(fd, &about) == 0 && (S_ISFIFO(about.st_mode) || S_ISCHR(about.st_mode));
 }
 
-uint8_t fd_classify(gyre_loop *loop, int fd) {
+unsigned fd_classify(gyre_loop *loop, int fd) {
   struct fd_entry *entry = &loop->fds.entries[fd];
   if (!(entry->flags & FD_CLASSIFIED)) {
     int type = socket_option(fd, SO_TYPE);
@@ -63,7 +63,7 @@ uint8_t fd_classify(gyre_loop *loop, int fd) {
 
 /* A request keeps its file open for a while after the process has died. `kinds` are the flags of
  * the files where that must not show. */
-bool fd_must_stay_unpinned(gyre_loop *loop, int fd, uint8_t kinds) {
+bool fd_must_stay_unpinned(gyre_loop *loop, int fd, unsigned kinds) {
   return loop->fds.side && !loop->fds.pins_ports && (fd_classify(loop, fd) & kinds);
 }
 
@@ -71,10 +71,10 @@ static void set_armed(gyre_loop *loop, struct fd_entry *entry, uint32_t events) 
   loop->fds.armed_count += (size_t)(events != 0) - (size_t)(entry->armed != 0);
   entry->armed = events;
   if (!events)
-    entry->flags &= (uint8_t)~FD_IN_SIDE;
+    entry->flags &= (uint16_t)~FD_IN_SIDE;
 }
 
-static uint32_t interest(gyre_loop *loop, int fd) {
+uint32_t fd_interest(gyre_loop *loop, int fd) {
   const struct fd_entry *entry = &loop->fds.entries[fd];
   uint32_t watcher = entry->watcher ? watcher_interest(loop, entry->watcher) : 0;
   uint32_t ops = entry->client ? entry->client->type->interest(loop, entry->client) : 0;
@@ -99,7 +99,7 @@ static void unwatch(gyre_loop *loop, int fd) {
 void fd_disarm(gyre_loop *loop, int fd) {
   if (loop->fds.entries[fd].armed && has_own_backend(loop))
     unwatch(loop, fd);
-  if (interest(loop, fd))
+  if (fd_interest(loop, fd))
     fd_mark_dirty(loop, fd);
 }
 
@@ -118,7 +118,7 @@ static int watch_in_side(gyre_loop *loop, int fd, uint32_t events) {
   return loop->fds.side->type->watch(loop->fds.side, fd, entry->armed, events);
 }
 
-static void deliver(gyre_loop *loop, int fd, int events) {
+void fd_deliver(gyre_loop *loop, int fd, int events) {
   struct fd_entry *entry = &loop->fds.entries[fd];
   if (entry->watcher)
     watcher_report(loop, entry->watcher, events);
@@ -135,9 +135,11 @@ static bool retries_after(const struct fd_entry *entry, int error) {
 
 static void reconcile(gyre_loop *loop, int fd) {
   struct fd_entry *entry = &loop->fds.entries[fd];
-  uint32_t events = interest(loop, fd);
+  uint32_t events = fd_interest(loop, fd);
+  if (entry->flags & FD_HAS_BUFFER)
+    events = read_ahead_reconcile(loop, fd, events);
   bool rearm = entry->flags & FD_REARM;
-  entry->flags &= (uint8_t)~FD_REARM;
+  entry->flags &= (uint16_t)~FD_REARM;
   if (events == 0) {
     unwatch(loop, fd);
     return;
@@ -158,7 +160,7 @@ static void reconcile(gyre_loop *loop, int fd) {
   if (retries_after(entry, error))
     return;
   /* What epoll refuses with EPERM, poll(2) and the ring find always ready. */
-  deliver(loop, fd, error == -EPERM ? GYRE_IN | GYRE_OUT : error);
+  fd_deliver(loop, fd, error == -EPERM ? GYRE_IN | GYRE_OUT : error);
 }
 
 void fds_flush(gyre_loop *loop) {
@@ -169,7 +171,7 @@ void fds_flush(gyre_loop *loop) {
     int next = entry->next_dirty;
     if (entry->client)
       entry->client->type->flush(loop, entry->client);
-    entry->flags &= (uint8_t)~FD_DIRTY;
+    entry->flags &= (uint16_t)~FD_DIRTY;
     reconcile(loop, fd);
     fd = next;
   }
@@ -191,8 +193,10 @@ void fd_report(gyre_host *host, int fd, int events) {
       loop->backend.redo_wait = true;
       return;
     }
+  } else if ((events & GYRE_HUP) && (loop->fds.entries[fd].flags & FD_HAS_BUFFER)) {
+    events |= GYRE_IN; /* the watch may have left that to a multishot receive */
   }
-  deliver(loop, fd, events);
+  fd_deliver(loop, fd, events);
 }
 
 void fds_forget_backend(gyre_loop *loop) {
@@ -215,5 +219,6 @@ void fds_free(gyre_loop *loop) {
 
 /* Forgets what kind of file the number stood for, as it may be closed and reused next. */
 void fd_forget_file(gyre_loop *loop, int fd) {
-  loop->fds.entries[fd].flags &= FD_DIRTY | FD_REARM | FD_IN_SIDE;
+  loop->fds.entries[fd].flags &=
+      (uint16_t) ~(FD_CLASSIFIED | FD_STREAM | FD_HOLDS_PORT | FD_LOCAL | FD_NONBLOCKING);
 }

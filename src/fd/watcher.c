@@ -34,6 +34,8 @@ int gyre_watcher_start(gyre_loop *loop, gyre_watcher *watcher, int fd, uint32_t 
   entry->watcher = watcher;
   if (events & GYRE_EDGE)
     entry->flags |= FD_REARM;
+  if (!(events & GYRE_IN) && entry->small_receives)
+    read_ahead_stop(loop, fd);
   fd_mark_dirty(loop, fd);
   return 0;
 }
@@ -44,6 +46,8 @@ void gyre_watcher_pause(gyre_loop *loop, gyre_watcher *watcher) {
   source_deactivate(loop, &watcher->source);
   loop->fds.entries[watcher->fd].watcher = NULL;
   fd_mark_dirty(loop, watcher->fd);
+  if (loop->fds.entries[watcher->fd].small_receives)
+    read_ahead_stop(loop, watcher->fd);
 }
 
 void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher) {
@@ -56,6 +60,8 @@ void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher) {
   gyre_list_remove(&watcher->source.link);
   watcher->source.kind = 0;
   if (!entry->watcher) {
+    if (entry->small_receives)
+      read_ahead_stop(loop, watcher->fd);
     fd_disarm(loop, watcher->fd);
     fd_forget_file(loop, watcher->fd);
   }

@@ -1,4 +1,4 @@
-/* Which file calls can be made on the loop's thread without blocking it. */
+/* Which file calls can be made, or started, on the loop's thread without blocking it. */
 #ifndef GYRE_FS_H
 #define GYRE_FS_H
 
@@ -27,10 +27,22 @@ struct fs_state {
   size_t copied_bytes;     /* and how much it read then */
   unsigned opens_to_probe; /* see inline.c */
   struct recent_files recent;
+  struct block_map *block_maps; /* made on first use: see facts.c */
 };
 
 /* inline.c: counts a read towards what this turn may copy. False if the turn has copied enough. */
-bool fs_reserve_copy(gyre_loop *loop, int fd, size_t length);
+bool fs_reserve_copy(gyre_loop *loop, size_t length);
+
+/* The fd's flags as of the last millisecond. As F_GETFL, so every bit is set for a bad fd. */
+int fs_recent_flags(gyre_loop *loop, int fd);
+
+/* facts.c */
+/* Beside the GYRE_FILE_ facts: a worker should make this read, and then call fs_survey. */
+enum { FILE_WANTS_SURVEY = 1 << 30 };
+unsigned fs_facts(gyre_loop *loop, int fd, bool for_read);
+/* It blocks. Its result is for fs_note_survey. */
+unsigned fs_survey(int fd);
+void fs_note_survey(gyre_loop *loop, int fd, unsigned findings);
 
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U

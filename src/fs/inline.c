@@ -120,8 +120,7 @@ int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
   return fd;
 }
 
-/* As F_GETFL, so every bit is set for a bad fd. */
-static int flags_of(gyre_loop *loop, int fd) {
+int fs_recent_flags(gyre_loop *loop, int fd) {
   recent_expire(&loop->fs.recent);
   int flags = recent_flags(&loop->fs.recent, fd);
   if (flags < 0) {
@@ -136,7 +135,7 @@ static int flags_of(gyre_loop *loop, int fd) {
 static bool closes_at_once(gyre_loop *loop, int fd) {
   struct statx about;
   return describe_local(loop, fd, STATX_TYPE | STATX_NLINK, &about) && is_plain(&about) &&
-         about.stx_nlink > 0 && (flags_of(loop, fd) & O_ACCMODE) == O_RDONLY;
+         about.stx_nlink > 0 && (fs_recent_flags(loop, fd) & O_ACCMODE) == O_RDONLY;
 }
 
 int gyre_try_close(gyre_loop *loop, int fd) {
@@ -160,12 +159,12 @@ static void count_copy(gyre_loop *loop, size_t bytes) {
 
 /* With O_DIRECT, RWF_NOWAIT still waits for the disk. But only whole sectors get that far. */
 static bool would_go_to_disk(gyre_loop *loop, int fd, size_t length) {
-  return length % SECTOR_BYTES == 0 && (flags_of(loop, fd) & O_DIRECT);
+  return length % SECTOR_BYTES == 0 && (fs_recent_flags(loop, fd) & O_DIRECT);
 }
 
-bool fs_reserve_copy(gyre_loop *loop, int fd, size_t length) {
-  if (length > COPY_MAX_BYTES || would_go_to_disk(loop, fd, length))
-    return true; /* the backend declines the first, and copies nothing of the second */
+bool fs_reserve_copy(gyre_loop *loop, size_t length) {
+  if (length > COPY_MAX_BYTES)
+    return true; /* the ring declines it */
   if (copied_enough(loop))
     return false;
   count_copy(loop, length);

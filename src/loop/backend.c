@@ -35,7 +35,8 @@ static void close_backends(gyre_loop *loop, bool forked) {
   loop->fds.side_fd = -1;
   loop->fds.side_watched = loop->fds.side_ready = loop->fds.side_only = false;
   fds_forget_backend(loop);
-  files_forget_backend(loop);
+  read_ahead_forget_backend(loop);
+  route_forget_backend(loop);
   loop->ops.in_flight = 0;
 }
 
@@ -54,9 +55,13 @@ static int open_side(gyre_loop *loop) {
   return error;
 }
 
-/* What the parent's workers had not finished never calls back here, so nothing may wait for it. */
+/* What the parent's workers had not finished never calls back here, so nothing may wait for it.
+ * Held sends are the parent's too. */
 static void leave_parent(gyre_loop *loop) {
   loop->fork.child_epoch = fork_epoch();
+  atomic_store(&loop->thread.mailbox.asleep, false);
+  write_behind_discard(loop);
+  file_jobs_leave_parent(loop);
   detach_backend(loop);
   mailbox_collect_jobs(loop);
   files_forget_pool(loop);
@@ -73,8 +78,8 @@ static int open_mailbox(gyre_loop *loop) {
 }
 
 int attach_backend(gyre_loop *loop) {
-  loop->backend.host =
-      (gyre_host){fd_report, op_complete_request, host_setting, host_explain, &loop->counters};
+  loop->backend.host = (gyre_host){fd_report,    op_complete_request, host_setting,
+                                   host_explain, &loop->counters,     read_ahead_complete};
   loop->fork.leave_parent = leave_parent;
   loop->fork.epoch = fork_epoch();
   if (loop->fork.epoch == 0)

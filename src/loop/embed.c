@@ -62,8 +62,7 @@ int gyre_loop_fd(gyre_loop *loop) {
 }
 
 static bool side_takes_over(const gyre_loop *loop) {
-  return loop->fds.side && !loop->fds.side_only &&
-         (loop->embed.backend_fd < 0 || !loop->backend.reads_ahead);
+  return loop->fds.side && !loop->fds.side_only;
 }
 
 static void hand_over_to_side(gyre_loop *loop) {
@@ -72,13 +71,15 @@ static void hand_over_to_side(gyre_loop *loop) {
     const struct fd_entry *entry = &loop->fds.entries[fd];
     if (entry->armed && !(entry->flags & FD_IN_SIDE))
       fd_disarm(loop, (int)fd);
+    if (entry->flags & FD_HAS_BUFFER)
+      fd_mark_dirty(loop, (int)fd);
     if (entry->client)
       fd_ops_recall(loop, fd_ops_at(loop, (int)fd));
   }
 }
 
 static int publish_backend(gyre_loop *loop) {
-  bool has_work = !loop->fds.side_only || loop->ops.in_flight > 0;
+  bool has_work = !loop->fds.side_only || has_requests_in_flight(loop);
   if (loop->embed.backend_fd < 0) {
     if (has_work) /* nothing else would announce its end */
       embedder_signal(loop);

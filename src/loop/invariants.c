@@ -27,6 +27,8 @@ static void check_ready_queue(const gyre_loop *loop) {
 
 static void check_fds(const gyre_loop *loop) {
   size_t armed = 0, dirty = 0, in_flight = checked_length(&loop->ops.files_in_flight);
+  size_t receiving = 0, held = 0;
+  assert(in_flight == loop->ops.files_in_flight_count);
   for (size_t fd = 0; fd < loop->fds.count; fd++) {
     const struct fd_entry *entry = &loop->fds.entries[fd];
     const struct fd_ops *ops = fd_ops_at(loop, (int)fd);
@@ -34,12 +36,19 @@ static void check_fds(const gyre_loop *loop) {
     dirty += (entry->flags & FD_DIRTY) != 0;
     assert(!entry->watcher ||
            (source_active(&entry->watcher->source) && entry->watcher->fd == (int)fd));
+    if (entry->flags & FD_HAS_BUFFER) {
+      const struct socket_buffer *socket = loop->sockets.buffers[fd];
+      receiving += socket->is_receiving;
+      held += socket->held != 0;
+      assert(socket->filled > 0 || gyre_list_empty(&socket->unread_link));
+    }
     if (ops)
       in_flight += (size_t)(ops->reading.in_flight != NULL) + (ops->writing.in_flight != NULL);
   }
   for (int fd = loop->fds.first_dirty; fd >= 0; fd = loop->fds.entries[fd].next_dirty)
     dirty--;
   assert(dirty == 0);
+  assert(receiving == loop->sockets.receiving && held <= loop->sockets.held_count);
   assert(armed == loop->fds.armed_count);
   assert(in_flight == loop->ops.in_flight);
 }
@@ -47,6 +56,7 @@ static void check_fds(const gyre_loop *loop) {
 void check_invariants(const gyre_loop *loop) {
   assert(loop->references <= SIZE_MAX / 2 && loop->unfinished <= SIZE_MAX / 2);
   assert(gyre_list_empty(&loop->time.wheel.due));
+  assert(checked_length(&loop->ops.jobs.carriers) == loop->ops.jobs.count);
   check_ready_queue(loop);
   if (loop->counters.turns % (1 + loop->fds.count / FDS_PER_TURN) == 0)
     check_fds(loop);

@@ -20,6 +20,10 @@ static void init_state(gyre_loop *loop) {
       &loop->ops.files_in_flight,
       &loop->thread.async_round.link,
       &loop->thread.asyncs_in_round,
+      &loop->sockets.unread,
+      &loop->ops.jobs.carriers,
+      &loop->ops.jobs.queued,
+      &loop->ops.jobs.spare,
   };
   for (size_t i = 0; i < COUNT_OF(lists); i++)
     gyre_list_init(lists[i]);
@@ -38,7 +42,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
     return error;
   loop->fds.pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
   loop->fs.tries_inline = gyre_loop_setting(loop, "cached_files", 1);
-  loop->backend.reads_ahead = gyre_loop_setting(loop, "multishot_recv", 0);
+  loop->sockets.for_operations = gyre_loop_setting(loop, "multishot_recv", 0);
   loop->run.busy_poll_ns = (uint64_t)gyre_loop_setting(loop, "busy_poll_us", 0) * NS_PER_US;
   loop->time.step_ns = options->clock_step_ns;
   gyre_update_time(loop);
@@ -53,7 +57,10 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
 
 static void free_loop(gyre_loop *loop) {
   observe_close(loop);
+  file_jobs_free(loop);
+  socket_buffers_free(loop);
   fds_free(loop);
+  gyre_free(loop->fs.block_maps);
   gyre_free(loop->backend.wanted);
   gyre_free(loop);
 }

@@ -23,10 +23,13 @@ bool has_poll_work(const gyre_loop *loop) {
 }
 
 void flush_work(gyre_loop *loop) {
+  flush_output(loop);
   if (!gyre_list_empty(&loop->ops.files_queued))
     files_flush(loop);
   if (loop->fds.first_dirty >= 0)
     fds_flush(loop);
+  if (loop->sockets.pool)
+    read_ahead_report(loop);
 }
 
 static int64_t time_until(const gyre_loop *loop, uint64_t deadline_ns) {
@@ -34,11 +37,18 @@ static int64_t time_until(const gyre_loop *loop, uint64_t deadline_ns) {
   return (int64_t)(left_ns < LONGEST_WAIT_NS ? left_ns : LONGEST_WAIT_NS);
 }
 
+/* Nothing would wake the loop for what a flush leaves: an fd that could not be watched, or bytes
+ * that a socket refused. */
+static int64_t until_retry(const gyre_loop *loop, int64_t timeout_ns) {
+  bool retries = loop->fds.first_dirty >= 0 || loop->sockets.held_count > 0;
+  return UNLIKELY(retries) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS : timeout_ns;
+}
+
 int64_t gyre_timeout_ns(gyre_loop *loop) {
   if (must_not_wait(loop) || has_poll_work(loop))
     return 0;
-  return wheel_empty(&loop->time.wheel) ? -1
-                                        : time_until(loop, wheel_earliest_ns(&loop->time.wheel));
+  struct wheel *wheel = &loop->time.wheel;
+  return until_retry(loop, wheel_empty(wheel) ? -1 : time_until(loop, wheel_earliest_ns(wheel)));
 }
 
 /* The wheel's bound may belong to a stopped timer. A wait that ends there simply goes on. */
@@ -48,13 +58,6 @@ static int64_t time_to_next_timer(gyre_loop *loop) {
     return -1;
   uint64_t bound_ns = wheel_bound_ns(wheel);
   return time_until(loop, bound_ns > loop->time.now_ns ? bound_ns : wheel_earliest_ns(wheel));
-}
-
-/* An fd that a flush leaves marked could not be watched, so nothing would wake the loop for it. */
-static int64_t time_to_sleep(gyre_loop *loop) {
-  int64_t timeout_ns = time_to_next_timer(loop);
-  return UNLIKELY(loop->fds.first_dirty >= 0) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS
-                                                                                 : timeout_ns;
 }
 
 static bool has_mail(const gyre_loop *loop) {
@@ -83,7 +86,7 @@ static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask
 static int look(gyre_loop *loop) {
   /* The wake-up fd is always armed, but the mailbox can be read without it. */
   bool nothing_to_ask =
-      loop->fds.armed_count <= 1 && loop->ops.in_flight == 0 && loop->embed.fd < 0;
+      loop->fds.armed_count <= 1 && !has_requests_in_flight(loop) && loop->embed.fd < 0;
   return nothing_to_ask ? 0 : ask_backend(loop, 0, NULL);
 }
 
@@ -134,7 +137,8 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
   for (;;) {
     flush_work(loop);
     loop->backend.redo_wait = false;
-    int64_t timeout_ns = may_wait && !has_ready(loop) ? time_to_sleep(loop) : 0;
+    int64_t timeout_ns =
+        may_wait && !has_ready(loop) ? until_retry(loop, time_to_next_timer(loop)) : 0;
     if (observed)
       observe_wait(loop, timeout_ns, mode_waits);
     int error;
@@ -150,6 +154,8 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
       observe_wait_end(loop);
     if (UNLIKELY(error != 0) && (error = recover(loop, error)))
       return error;
+    if (!gyre_list_empty(&loop->sockets.unread))
+      read_ahead_report(loop);
     if (has_mail(loop))
       asyncs_collect(loop);
     if (loop->backend.redo_wait)
@@ -200,7 +206,7 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   if (UNLIKELY(!has_own_backend(loop)))
     error = attach_backend(loop);
   else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
-           loop->backend.may_fall_back && !loop->backend.reads_ahead)
+           loop->backend.may_fall_back)
     error = fall_back_to_epoll(loop, "the loop keeps moving between threads");
   int slept = error ? error : gather(loop, may_wait, observed);
   if (slept < 0)
@@ -216,6 +222,7 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
     loop->ops.released = false;
   gyre_list_splice(&loop->dispatching, &loop->ready_last);
   run_batch(loop, slept, observed);
+  flush_output(loop);
   return 0;
 }
 

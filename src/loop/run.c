@@ -96,6 +96,7 @@ COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
       break;
   }
   loop->run.stopping = false;
+  flush_output(loop);
   if (!error && loop->embed.fd >= 0)
     error = embed_publish(loop);
   if (observed)

@@ -68,6 +68,14 @@ static void print_report(FILE *out, const struct observer *observer) {
           "); ring entries: %" PRIu64 "\n",
           "syscalls", counters.backend_calls + counters.io_calls, counters.backend_calls,
           counters.io_calls, counters.submissions);
+  fprintf(out,
+          "  %-17s%10" PRIu64 " (received: %" PRIu64 ", sent: %" PRIu64 ", read: %" PRIu64
+          ", written: %" PRIu64 ")\n",
+          "bytes via ring",
+          counters.backend_bytes_received + counters.backend_bytes_sent +
+              counters.backend_bytes_read + counters.backend_bytes_written,
+          counters.backend_bytes_received, counters.backend_bytes_sent, counters.backend_bytes_read,
+          counters.backend_bytes_written);
   fprintf(out, "  %-17s%10" PRIu64 ", of which %.1f%% avoided the pool\n", "file operations",
           counters.file_ops,
           100 * ratio((double)(counters.file_ops - counters.file_ops_pooled), counters.file_ops));

@@ -44,6 +44,9 @@ int gyre_recv(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
               gyre_op_cb callback) {
   if (changes_waiting(flags))
     return -EINVAL;
+  if (loop->sockets.for_operations && flags == 0 && fd_reserve(loop, fd) == 0 &&
+      (fd_classify(loop, fd) & FD_STREAM))
+    loop->fds.entries[fd].flags |= FD_READ_AHEAD;
   return START(RECV, .fd = fd, .buffer = buffer, .length = length, .flags = flags);
 }
 

@@ -1,4 +1,4 @@
-/* File operations: answered from the kernel's caches, else by the backend, else by a worker. */
+/* The native API's file operations: what each must wait for on its fd before it takes the route. */
 #include "state.h"
 
 #include <fcntl.h>
@@ -13,25 +13,13 @@ static ssize_t call_blocking(const gyre_request *request) {
 static void run_on_worker(gyre_job *job) {
   gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
   op->result = call_blocking(&op->request);
+  route_survey(op);
 }
 
-static void finish_pooled(gyre_loop *loop, gyre_job *job, int status) {
+static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
   (void)status;
   gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
   file_finish(loop, op, op->result);
-}
-
-void file_to_pool(gyre_loop *loop, gyre_op *op) {
-  op->job.run = run_on_worker;
-  op->job.callback = finish_pooled;
-  op->job.loop = loop;
-  op->progress = OP_POOLED;
-  loop->counters.file_ops_pooled++;
-  int error = pool_submit(&op->job, 0);
-  loop->thread.pooled += error == 0;
-  if (error) /* A close that failed this way would leak its fd. */
-    file_finish(loop, op,
-                op->request.kind == GYRE_REQUEST_CLOSE ? call_blocking(&op->request) : error);
 }
 
 static bool close_is_quick(int fd) {
@@ -47,7 +35,7 @@ static void start_close(gyre_loop *loop, gyre_op *op) {
   int fd = op->request.fd;
   ssize_t result = close_is_quick(fd) ? call_blocking(&op->request) : gyre_try_close(loop, fd);
   if (result == -EAGAIN)
-    file_to_pool(loop, op);
+    route_to_pool(loop, op);
   else
     op_finish(loop, op, result);
 }
@@ -70,6 +58,8 @@ static void resume_close(gyre_loop *loop, const struct fd_ops *ops) {
 
 void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
   loop->counters.file_ops++;
+  op->job.run = run_on_worker;
+  op->job.callback = finish_routed;
   if (op->request.kind == GYRE_REQUEST_CLOSE) {
     release_and_close(loop, op);
     return;
@@ -99,6 +89,7 @@ static void start_next_in_order(gyre_loop *loop, struct serial_queue *serial) {
 static void leave_fd(gyre_loop *loop, gyre_op *op) {
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   struct serial_queue *serial = serial_queue_of(loop, op);
+  route_end(loop, op);
   gyre_list_remove(&op->fd_link);
   if (serial && serial->first == op)
     start_next_in_order(loop, serial);
@@ -117,11 +108,6 @@ static bool is_first_on_fd(const gyre_loop *loop, const gyre_op *op) {
   return ops->files.next == &op->fd_link && gyre_list_empty(&ops->polls);
 }
 
-static ssize_t try_inline(gyre_loop *loop, gyre_request *request) {
-  const struct op_type *type = op_type_of(request);
-  return type->try_call ? type->try_call(loop, request) : WOULD_BLOCK;
-}
-
 static void wait_until_ready(gyre_loop *loop, gyre_op *op, mode_t type) {
   ssize_t result = try_before_waiting(&op->request, type);
   if (result != -EAGAIN) {
@@ -133,20 +119,14 @@ static void wait_until_ready(gyre_loop *loop, gyre_op *op, mode_t type) {
   queue_add(loop, fd_ops_at(loop, op->request.fd), op);
 }
 
-/* A backend would copy cached bytes on this thread too. */
-static bool may_offer(gyre_loop *loop, const gyre_request *request) {
-  return !loop->fds.side_only && (request->kind != GYRE_REQUEST_READ ||
-                                  fs_reserve_copy(loop, request->fd, request->length));
-}
-
-static void start_file_op(gyre_loop *loop, gyre_op *op) {
+static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   struct serial_queue *serial = serial_queue_of(loop, op);
   if (serial && serial->first && serial->first != op) {
     gyre_list_append(&serial->behind, &op->source.link);
     return;
   }
   ssize_t result =
-      serial && !is_first_on_fd(loop, op) ? WOULD_BLOCK : try_inline(loop, &op->request);
+      serial && !is_first_on_fd(loop, op) ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {
     file_finish(loop, op, result);
     return;
@@ -155,31 +135,21 @@ static void start_file_op(gyre_loop *loop, gyre_op *op) {
   mode_t type = serial ? file_type(op->request.fd) : 0;
   if (serial && type != S_IFREG && type != S_IFBLK)
     serial->first = op;
-  if (serial && must_wait_ready(&op->request, type)) {
+  if (serial && must_wait_ready(&op->request, type))
     wait_until_ready(loop, op, type);
-  } else {
-    gyre_list_append(&loop->ops.files_in_flight, &op->source.link);
-    if (!may_offer(loop, &op->request) || !op_offer(loop, op))
-      file_complete(loop, op, WOULD_BLOCK);
-  }
+  else
+    route_to_backend(loop, op, memo);
 }
 
 void files_flush(gyre_loop *loop) {
+  struct route_memo memo = EMPTY_ROUTE_MEMO;
   for (gyre_link *link; (link = gyre_list_pop(&loop->ops.files_queued));) {
     gyre_op *op = GYRE_CONTAINER_OF(link, gyre_op, source.link);
     if (op->request.kind == GYRE_REQUEST_CLOSE)
       release_and_close(loop, op);
     else
-      start_file_op(loop, op);
+      start_file_op(loop, op, &memo);
   }
-}
-
-void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
-  gyre_list_remove(&op->source.link);
-  if (result == WOULD_BLOCK)
-    file_to_pool(loop, op);
-  else
-    file_finish(loop, op, result);
 }
 
 void file_cancel(gyre_loop *loop, gyre_op *op) {
@@ -192,14 +162,9 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
     loop->thread.pooled -= (op->progress & OP_POOLED) != 0;
     if (op->progress & OP_WAITS_READY)
       fd_mark_dirty(loop, op->request.fd);
-    file_complete(loop, op, -ECANCELED);
+    gyre_list_remove(&op->source.link);
+    file_finish(loop, op, -ECANCELED);
   }
-}
-
-/* Only a forked child finds any: they are the parent's to finish, as the pool's are. */
-void files_forget_backend(gyre_loop *loop) {
-  GYRE_LIST_EACH (link, &loop->ops.files_in_flight)
-    file_complete(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), -ECANCELED);
 }
 
 void files_forget_pool(gyre_loop *loop) {

@@ -61,6 +61,14 @@ bool op_offer(gyre_loop *loop, gyre_op *op) {
   return false;
 }
 
+static void count_bytes(gyre_counters *counters, const struct op_type *type, uint64_t bytes) {
+  bool is_file = type->queue == QUEUE_FILES;
+  if (type->access == ACCESS_READS)
+    *(is_file ? &counters->backend_bytes_read : &counters->backend_bytes_received) += bytes;
+  else if (type->access == ACCESS_WRITES)
+    *(is_file ? &counters->backend_bytes_written : &counters->backend_bytes_sent) += bytes;
+}
+
 void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result) {
   gyre_loop *loop = loop_of_host(host);
   gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
@@ -77,8 +85,10 @@ void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result)
     loop->backend.redo_wait = true;
     result = WOULD_BLOCK;
   }
+  if (result > 0)
+    count_bytes(&loop->counters, op_type_of(request), (uint64_t)result);
   if (op_is_file(op))
-    file_complete(loop, op, result);
+    route_complete(loop, op, result);
   else
     queue_complete(loop, op, result);
 }
@@ -103,8 +113,13 @@ int gyre_release_fd(gyre_loop *loop, int fd) {
   if ((size_t)fd >= loop->fds.count)
     return 0;
   struct fd_entry *entry = &loop->fds.entries[fd];
+  read_ahead_stop(loop, fd);
   struct fd_ops *ops = fd_ops_at(loop, fd);
   int error = ops ? fd_ops_release(loop, ops) : 0;
+  if (entry->flags & FD_HAS_BUFFER)
+    socket_buffer_release(loop, fd);
+  entry->flags &= (uint16_t) ~(FD_READ_AHEAD | FD_WRITE_BEHIND);
+  entry->small_sends = 0;
   if (entry->watcher)
     gyre_watcher_stop(loop, entry->watcher);
   fd_disarm(loop, fd);
@@ -114,6 +129,10 @@ int gyre_release_fd(gyre_loop *loop, int fd) {
 
 void op_describe(const gyre_op *op, gyre_description *out) {
   const struct op_type *type = op_type_of(&op->request);
+  if (!type) { /* a carrier's, for some other call */
+    *out = (gyre_description){.name = "gyre_job", .fd = op->request.fd};
+    return;
+  }
   *out = (gyre_description){type->name, (gyre_function)op->callback,
                             type->has_path ? op->request.path : NULL, op->request.fd, op->result};
 }

@@ -21,6 +21,8 @@ static inline ssize_t unless_blocked(ssize_t result) {
 
 enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES };
 
+enum data_access { ACCESS_NONE, ACCESS_READS, ACCESS_WRITES, ACCESS_SYNCS };
+
 /* One kind of operation: a row of types.c. */
 struct op_type {
   const char *name;
@@ -29,7 +31,8 @@ struct op_type {
   ssize_t (*try_call)(gyre_loop *loop, gyre_request *request);
   /* What a worker calls, for a file operation. */
   ssize_t (*blocking_call)(const gyre_request *request);
-  bool has_path; /* so `fd` is a directory, and may be AT_FDCWD */
+  enum data_access access; /* what it does with the bytes of its fd */
+  bool has_path;           /* so `fd` is a directory, and may be AT_FDCWD */
 };
 
 /* In gyre_op.progress. */
@@ -41,6 +44,7 @@ enum {
   OP_IN_FLIGHT = 16,   /* with the backend */
   OP_POOLED = 32,      /* with the pool */
   OP_WAITS_READY = 64, /* a read or write of a pipe or terminal that waits for readiness first */
+  OP_SURVEYS = 128,    /* its worker also surveys the file: see fs/facts.c */
 };
 
 /* One direction of a socket. */
@@ -75,10 +79,31 @@ struct fd_ops {
   size_t iov_capacity;
 };
 
+/* File jobs that operations of the loop's own carry: see file_job.c. */
+struct file_jobs {
+  gyre_link carriers; /* in the order of submission, under the hook's lock */
+  gyre_link queued;   /* those that have yet to take the route */
+  gyre_link spare;
+  size_t count, waiting_count;
+  pthread_t submitter;
+  struct process_hook exit_hook;
+};
+
+/* The facts of the last fd that took the route. They hold until user code runs. */
+struct route_memo {
+  int fd;
+  enum data_access access;
+  unsigned facts;
+};
+#define EMPTY_ROUTE_MEMO                                                                           \
+  { .fd = -1 }
+
 struct op_state {
   size_t in_flight;       /* requests that the backend holds */
   gyre_link files_queued; /* file operations that the next flush starts */
   gyre_link files_in_flight;
+  size_t files_in_flight_count;
+  struct file_jobs jobs;
   bool released; /* the ready queue may hold operations that must precede the close phase */
 };
 
@@ -117,6 +142,10 @@ gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops);
 bool merged_send_includes(const struct fd_ops *ops, const gyre_op *op);
 void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result);
 
+/* send_datagrams.c: sends those at the head of the queue together, if there are several. False if
+ * it did not finish all that it tried. */
+bool datagrams_send(gyre_loop *loop, struct fd_ops *ops);
+
 /* socket_calls.c */
 size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count);
 ssize_t try_accept(gyre_loop *loop, gyre_request *request);
@@ -132,13 +161,26 @@ bool must_wait_ready(const gyre_request *request, mode_t type);
 /* The result of a call that would not wait although its fd is not ready, or else -EAGAIN. */
 ssize_t try_before_waiting(const gyre_request *request, mode_t type);
 
+/* file_route.c. The owner of an operation sets its `job.run`, which stores the blocking call's
+ * result and then calls route_survey, and its `job.callback`, which hears of the end. */
+ssize_t route_try_inline(gyre_loop *loop, gyre_request *request);
+void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo);
+void route_to_pool(gyre_loop *loop, gyre_op *op);
+void route_survey(gyre_op *op);
+/* For the owner's callback, which may come from the pool. */
+void route_end(gyre_loop *loop, gyre_op *op);
+void route_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
+void route_forget_backend(gyre_loop *loop);
+
 /* file.c */
 void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
 void files_flush(gyre_loop *loop);
-void file_to_pool(gyre_loop *loop, gyre_op *op);
-void file_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void file_cancel(gyre_loop *loop, gyre_op *op);
-void files_forget_backend(gyre_loop *loop);
 void files_forget_pool(gyre_loop *loop);
+
+/* file_job.c */
+void file_jobs_start(gyre_loop *loop);
+void file_jobs_leave_parent(gyre_loop *loop);
+void file_jobs_free(gyre_loop *loop);
 
 #endif

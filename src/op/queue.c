@@ -48,13 +48,14 @@ static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op
    * would send an empty message. */
   if (queue == &ops->writing)
     return (fd_classify(loop, ops->fd) & (FD_LOCAL | FD_STREAM)) != FD_LOCAL;
-  return !fd_must_stay_unpinned(loop, ops->fd, FD_HOLDS_PORT);
+  return !(loop->fds.entries[ops->fd].flags & (FD_READ_AHEAD | FD_HAS_BUFFER)) &&
+         !fd_must_stay_unpinned(loop, ops->fd, FD_HOLDS_PORT);
 }
 
 /* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
 static bool still_watched(const gyre_loop *loop, const struct fd_ops *ops, const gyre_op *op) {
   return op->request.kind == GYRE_REQUEST_RECV && op->request.flags == 0 &&
-         ops->reading.has_received &&
+         ops->reading.has_received && !(loop->fds.entries[ops->fd].flags & FD_HAS_BUFFER) &&
          (loop->fds.entries[ops->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
 }
 
@@ -68,6 +69,11 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
   if (awaits_connect(ops, queue))
     return;
   bool just_woken = is_ready;
+  /* sendmmsg hides the error that ends it early, so the rest then go one by one, to learn theirs.
+   */
+  if (queue == &ops->writing && !queue->in_flight && !queue->waits_ready &&
+      !datagrams_send(loop, ops))
+    is_ready = true;
   for (gyre_op *op; !queue->in_flight && !queue->waits_ready && (op = head_of(queue));) {
     if (op->request.kind == GYRE_REQUEST_SEND && !(op = sends_merge(loop, ops)))
       continue;
@@ -151,7 +157,7 @@ static void report(gyre_loop *loop, struct fd_client *client, int events) {
     if (op->progress & OP_WAITS_READY) {
       gyre_list_remove(link);
       gyre_list_append(&ops->files, link);
-      file_to_pool(loop, op);
+      route_to_pool(loop, op);
     } else {
       op_finish(loop, op, result);
     }

@@ -44,6 +44,8 @@ size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
 ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
   if (is_limited(loop) && !(flags & ~MSG_DONTWAIT))
     length = transfer_limit(loop, fd, length, GYRE_IN);
+  if (fd_has_flags(loop, fd, FD_READ_AHEAD | FD_HAS_BUFFER) && !(flags & ~MSG_DONTWAIT))
+    return read_ahead_recv(loop, fd, buffer, length, flags);
   loop->counters.io_calls++;
   return RETRY_SYSCALL(recv(fd, buffer, length, flags));
 }
@@ -56,6 +58,11 @@ static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *messag
 }
 
 ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
+  if (fd_has_flags(loop, fd, FD_WRITE_BEHIND | FD_HAS_BUFFER)) {
+    ssize_t result = write_behind_send(loop, fd, iov, count, flags);
+    if (result != GYRE_DECLINED)
+      return result;
+  }
   struct msghdr message = {.msg_iov = (struct iovec *)iov, .msg_iovlen = count};
   struct iovec limited[LIMITED_IOVECS];
   if (is_limited(loop) && count > 0 && count <= LIMITED_IOVECS &&

@@ -34,6 +34,21 @@ static ssize_t call_write(const gyre_request *request) {
                            : pwrite(request->fd, request->bytes, request->length, request->offset));
 }
 
+static ssize_t try_readv(gyre_loop *loop, gyre_request *request) {
+  return unless_blocked(
+      gyre_try_read(loop, request->fd, request->iov, request->length, request->offset));
+}
+
+static ssize_t call_readv(const gyre_request *request) {
+  return RETRY_SYSCALL(
+      preadv2(request->fd, request->iov, (int)request->length, request->offset, 0));
+}
+
+static ssize_t call_writev(const gyre_request *request) {
+  return RETRY_SYSCALL(
+      pwritev2(request->fd, request->iov, (int)request->length, request->offset, 0));
+}
+
 static ssize_t call_fsync(const gyre_request *request) {
   return RETRY_SYSCALL(request->flags ? fdatasync(request->fd) : fsync(request->fd));
 }
@@ -60,18 +75,22 @@ const struct op_type *op_type_of(const gyre_request *request) {
     ROW(POLL, "gyre_poll", QUEUE_POLLS)
     ROW(ACCEPT, "gyre_accept", QUEUE_READING, try_accept)
     ROW(CONNECT, "gyre_connect", QUEUE_WRITING, try_connect)
-    ROW(RECV, "gyre_recv", QUEUE_READING, try_recv)
-    ROW(RECVMSG, "gyre_recvmsg", QUEUE_READING, try_recvmsg)
+    ROW(RECV, "gyre_recv", QUEUE_READING, try_recv, .access = ACCESS_READS)
+    ROW(RECVMSG, "gyre_recvmsg", QUEUE_READING, try_recvmsg, .access = ACCESS_READS)
     ROW(SEND, "gyre_send", QUEUE_WRITING) /* send_merge.c makes a SENDMSG of it */
-    ROW(SENDMSG, "gyre_sendmsg", QUEUE_WRITING, try_sendmsg)
+    ROW(SENDMSG, "gyre_sendmsg", QUEUE_WRITING, try_sendmsg, .access = ACCESS_WRITES)
     ROW(SHUTDOWN, "gyre_shutdown", QUEUE_WRITING, try_shutdown)
     ROW(WAIT_PROCESS, "gyre_wait_process", QUEUE_READING, try_waitid)
     ROW(CLOSE, "gyre_close", QUEUE_FILES, try_close, call_close)
     ROW(OPENAT, "gyre_openat", QUEUE_FILES, try_openat, call_openat, .has_path = true)
-    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_read)
-    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_write)
-    ROW(FSYNC, "gyre_fsync", QUEUE_FILES, NULL, call_fsync)
+    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_read, ACCESS_READS)
+    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_write, ACCESS_WRITES)
+    ROW(FSYNC, "gyre_fsync", QUEUE_FILES, NULL, call_fsync, ACCESS_SYNCS)
     ROW(STATX, "gyre_statx", QUEUE_FILES, try_statx, call_statx, .has_path = true)
+    ROW(READV, "readv", QUEUE_FILES, try_readv, call_readv, ACCESS_READS)
+    ROW(WRITEV, "writev", QUEUE_FILES, NULL, call_writev, ACCESS_WRITES)
+  case GYRE_REQUEST_RECV_MULTISHOT: /* fd/read_ahead.c makes these, and they are no operations */
+    break;
   }
   return NULL;
 }

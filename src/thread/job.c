@@ -7,12 +7,17 @@ static void begin(gyre_loop *loop, gyre_job *job, unsigned flags) {
   loop->counters.file_ops += (flags & GYRE_JOB_FILE) != 0;
 }
 
-int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
-                    gyre_job_cb callback) {
+int job_check(const gyre_job *job, gyre_job_fn run, gyre_job_cb callback) {
   if (!run || !callback)
     return -EINVAL;
-  if (source_active(&job->source))
-    return -EBUSY;
+  return source_active(&job->source) ? -EBUSY : 0;
+}
+
+int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
+                    gyre_job_cb callback) {
+  int error = job_check(job, run, callback);
+  if (error)
+    return error;
   has_own_backend(loop); /* or a forked child would take this job for its parent's */
   job->run = run;
   job->callback = callback;
@@ -22,8 +27,7 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
     job->source.kind = SOURCE_JOB;
     observe_submission(loop, &job->source);
   }
-  int error = pool_submit(job, flags);
-  if (error)
+  if ((error = pool_submit(job, flags)))
     return error;
   begin(loop, job, flags);
   loop->thread.pooled++;
@@ -36,32 +40,39 @@ static bool is_awaited(const gyre_loop *loop) {
   return atomic_load_explicit(&loop->thread.mailbox.asleep, memory_order_relaxed);
 }
 
-/* Out of line, so that the usual post saves no registers. */
-__attribute__((noinline)) static void announce(gyre_loop *loop, const gyre_job *job) {
-  if (is_awaited(loop) && has_own_backend(loop))
-    embedder_signal(loop);
+void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
+  job->callback = callback;
+  job->loop = loop;
+  job->source.value = 0;
+  begin(loop, job, flags);
   if (is_observed(loop))
     observe_submission(loop, &job->source);
+}
+
+void job_finish(gyre_loop *loop, gyre_job *job, int status) {
+  job->source.value = status;
+  gyre_list_append(&loop->ready, &job->source.link);
+  if (UNLIKELY(is_awaited(loop)) && loop->thread.embedder_fd >= 0 && has_own_backend(loop))
+    embedder_signal(loop);
 }
 
 void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
   if (source_active(&job->source))
     return;
-  job->callback = callback;
-  job->loop = loop;
-  job->source.value = 0;
-  begin(loop, job, flags);
+  job_begin_elsewhere(loop, job, flags, callback);
   /* Jobs that workers finished earlier call back earlier. */
   if (atomic_load_explicit(&loop->thread.mailbox.finished_jobs, memory_order_relaxed))
     mailbox_collect_jobs(loop);
-  gyre_list_append(&loop->ready, &job->source.link);
-  if (UNLIKELY(is_awaited(loop)) || is_observed(loop))
-    announce(loop, job);
+  job_finish(loop, job, 0);
 }
 
 int gyre_job_cancel(gyre_job *job) {
-  if (!pool_withdraw(job))
-    return -EBUSY;
+  if (!pool_withdraw(job)) {
+    gyre_loop *loop = source_active(&job->source) ? job->loop : NULL;
+    return loop && loop->thread.cancel_elsewhere && loop->thread.cancel_elsewhere(loop, job)
+               ? 0
+               : -EBUSY;
+  }
   job->source.value = -ECANCELED;
   mailbox_wake_and_leave(mailbox_put_job(job));
   return 0;

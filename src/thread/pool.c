@@ -251,6 +251,10 @@ bool gyre_pool_has_room(void) {
   return pool.load + (pool.brief_load > 0) < pool.size;
 }
 
+bool pool_has_room_for_two(void) {
+  return pool.load + 2 <= pool.size;
+}
+
 static void reopen(void) {
   pthread_cond_broadcast(&pool.closed);
   if (gyre_list_empty(&pool.postponed))

@@ -18,6 +18,8 @@ struct mailbox {
 };
 
 struct thread_state {
+  /* Cancels a job that began elsewhere, or returns false. NULL until there is one. */
+  bool (*cancel_elsewhere)(gyre_loop *loop, gyre_job *job);
   size_t pooled; /* jobs and operations that the pool has not handed back */
   gyre_link asyncs;
   gyre_link asyncs_in_round;
@@ -32,6 +34,8 @@ int pool_submit(gyre_job *job, unsigned flags);
 /* False once a worker has taken the job. */
 bool pool_withdraw(gyre_job *job);
 unsigned pool_size(void);
+/* Whether two jobs would run side by side, so that no order between them is certain. */
+bool pool_has_room_for_two(void);
 
 /* mailbox.c */
 int mailbox_open(gyre_loop *loop);
@@ -57,6 +61,10 @@ void run_asyncs(gyre_loop *loop);
 void run_asyncs_observed(gyre_loop *loop);
 
 /* job.c */
+int job_check(const gyre_job *job, gyre_job_fn run, gyre_job_cb callback);
+/* Makes a job active that reaches no worker itself. job_finish then queues its callback. */
+void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback);
+void job_finish(gyre_loop *loop, gyre_job *job, int status);
 void job_dispatch(gyre_loop *loop, gyre_job *job);
 
 #endif

@@ -31,7 +31,7 @@ TEST(the_sends_of_one_turn_leave_in_one_syscall) {
     }
     assert_false(is_readable(fds[0]));
     run();
-    assert_int_equal(transfers(), kind == LINK_UDP ? SENDS : 1);
+    assert_int_equal(transfers(), 1);
     char received[SENDS + 1] = "";
     receive_all(fds[0], received, SENDS);
     assert_string_equal(received, "abcdefghijklmnop");

@@ -187,8 +187,11 @@ static ssize_t call_libc(const struct fs *fs) {
     return chown(fs->path, fs->uid, fs->gid);
   case UV_FS_FCHOWN:
     return fchown(fs->fd, fs->uid, fs->gid);
-  default:
+  case UV_FS_LCHOWN:
     return lchown(fs->path, fs->uid, fs->gid);
+  default:
+    errno = ENOSYS;
+    return -1;
   }
 }
 

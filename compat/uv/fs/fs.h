@@ -16,7 +16,7 @@ void fs_drop_buffers(struct fs *fs);
 /* The end of uv_fs_event_getpath and uv_fs_poll_getpath. `path` is NULL for a stopped handle. */
 int fs_report_path(const char *path, char *buffer, size_t *size);
 
-/* route.c: answers the request from the kernel's caches, or hands it to the pool. */
+/* submit.c: starts an asynchronous request. */
 int fs_submit(struct fs *fs);
 
 /* calls.c: makes the request's blocking calls, and returns its result. */

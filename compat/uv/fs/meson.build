@@ -6,5 +6,5 @@ uv_sources += files(
   'event.c',
   'poll.c',
   'request.c',
-  'route.c',
+  'submit.c',
 )

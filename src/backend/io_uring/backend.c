@@ -9,19 +9,30 @@
  * starving timers, and grows with the table so that every ready fd is still served. */
 enum { EXTRA_ROUNDS = 48, SURE_PER_ROUND = 4 };
 
+/* A child's copy of the fd would keep the ring alive, and every socket that it has a request on.
+ * The queues are not mapped there. */
+static void on_fork(struct process_hook *hook, enum process_event event) {
+  struct ring *ring = GYRE_CONTAINER_OF(hook, struct ring, fork_hook);
+  if (event != IN_FORKED_CHILD || !ring->exists)
+    return;
+  ring->exists = false;
+  close(ring->uring.ring_fd);
+  close(ring->lifeline_fd);
+}
+
 static void ring_close(gyre_backend *backend, bool forked) {
   struct ring *ring = (struct ring *)backend;
-  if (forked && ring->exists) { /* the queues are not mapped here */
-    close(ring->uring.ring_fd);
-    close(ring->lifeline_fd);
-  } else if (ring->tickets_held > 0 || ring->error || ring->reads_ahead) {
+  process_hook_remove(&ring->fork_hook);
+  if (forked) {
+    on_fork(&ring->fork_hook, IN_FORKED_CHILD);
+  } else if (ring->tickets_held > 0 || ring->error) {
     ring_abandon(ring);
   } else {
     ring_destroy(ring, ring->host->counters->backend_rebuilds > 0);
   }
   if (ring->notify_fd >= 0)
     close(ring->notify_fd);
-  inboxes_free(ring);
+  buffers_free(ring);
   gyre_free(ring->watches);
   gyre_free(ring->tickets);
   gyre_free(ring);
@@ -36,11 +47,13 @@ static int ring_open(gyre_host *host, gyre_backend **out) {
   int error = ring_configure(ring);
   if (!error)
     error = ring_create(ring);
-  if (error)
+  if (error) {
     ring_close(&ring->backend, false);
-  else
-    *out = &ring->backend;
-  return error;
+    return error;
+  }
+  process_hook_add(&ring->fork_hook, on_fork);
+  *out = &ring->backend;
+  return 0;
 }
 
 static bool has_news(const struct ring *ring) {
@@ -120,4 +133,7 @@ const gyre_backend_type ring_backend = {
     .release_fd = ring_release_fd,
     .pollable_fd = ring_pollable_fd,
     .flush = ring_flush,
+    .start = ring_start,
+    .send_batch = ring_send_batch,
+    .provide_buffer = ring_provide_buffer,
 };

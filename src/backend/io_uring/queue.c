@@ -24,9 +24,8 @@ static unsigned publish_entries(struct ring *ring, unsigned *flags) {
   return count;
 }
 
-/* Submits, and waits for a completion unless the timeout is 0. Passing faults count as success. */
-int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask) {
-  unsigned flags = IORING_ENTER_GETEVENTS | ring->enter_flags;
+/* Passing faults count as success. */
+static int enter(struct ring *ring, unsigned flags, int64_t timeout_ns, const sigset_t *mask) {
   unsigned count = publish_entries(ring, &flags);
   struct __kernel_timespec timeout = {timeout_ns / NS_PER_S, timeout_ns % NS_PER_S};
   struct io_uring_getevents_arg extra = {.sigmask = (uintptr_t)mask,
@@ -46,17 +45,51 @@ int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask) {
   return ring->error = result;
 }
 
+/* Submits, runs deferred task work, and waits for a completion unless the timeout is 0. */
+int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask) {
+  return enter(ring, IORING_ENTER_GETEVENTS | ring->enter_flags, timeout_ns, mask);
+}
+
+/* Only submits, so no socket gives up bytes. */
+void ring_start(gyre_backend *backend) {
+  struct ring *ring = (struct ring *)backend;
+  while (ring_is_claimed(ring) && io_uring_sq_ready(&ring->uring) > 0) {
+    enter(ring, 0, 0, NULL);
+    ring_reap(ring);
+  }
+}
+
+static void complete(struct ring *ring, const struct io_uring_cqe *cqe) {
+  switch ((enum tag)(cqe->user_data >> 48)) {
+  case TAG_WATCH:
+    watch_complete(ring, cqe);
+    break;
+  case TAG_REQUEST:
+  case TAG_FENCE:
+    request_complete(ring, cqe);
+    break;
+  case TAG_SEND:
+    send_complete(ring, cqe);
+    break;
+  case TAG_IGNORE:
+    break;
+  }
+}
+
+/* CQEs that overflowed are fetched too: they may stand for bytes that have left a socket, and
+ * another thread could not ask for them. */
 void ring_reap(struct ring *ring) {
-  while (ring->exists && io_uring_cq_ready(&ring->uring) > 0) {
-    const struct io_uring_cq *queue = &ring->uring.cq;
-    const struct io_uring_cqe cqe = queue->cqes[*queue->khead & queue->ring_mask];
-    io_uring_cq_advance(&ring->uring, 1);
-    if (cqe.user_data >> 48 == TAG_WATCH)
-      watch_complete(ring, &cqe);
-    else if (cqe.user_data >> 48 == TAG_REQUEST || cqe.user_data >> 48 == TAG_FENCE)
-      request_complete(ring, &cqe);
-    else if (cqe.user_data >> 48 == TAG_INBOX)
-      inbox_complete(ring, &cqe);
+  while (ring->exists) {
+    if (io_uring_cq_ready(&ring->uring) > 0) {
+      const struct io_uring_cq *queue = &ring->uring.cq;
+      const struct io_uring_cqe cqe = queue->cqes[*queue->khead & queue->ring_mask];
+      io_uring_cq_advance(&ring->uring, 1);
+      complete(ring, &cqe);
+    } else if (UNLIKELY(kernel_flags(ring) & IORING_SQ_CQ_OVERFLOW) && ring_is_claimed(ring)) {
+      ring_enter(ring, 0, NULL);
+    } else {
+      break;
+    }
   }
 }
 
@@ -74,7 +107,7 @@ bool ring_await(struct ring *ring) {
 /* False only if the ring has broken. A full queue is flushed, and nothing is dropped. */
 bool ring_make_room(struct ring *ring, unsigned entries) {
   while (!ring->error && io_uring_sq_space_left(&ring->uring) < entries) {
-    ring_enter(ring, 0, NULL);
+    enter(ring, 0, 0, NULL);
     ring_reap(ring);
   }
   return !ring->error;

@@ -28,8 +28,6 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
-  if (ring->reads_ahead && inbox_take(ring, request))
-    return 0;
   uint8_t entries = type->needs_fence ? 2 : 1;
   if (!ring_make_room(ring, entries))
     return GYRE_DECLINED;
@@ -38,6 +36,7 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   struct ticket *ticket = &ring->tickets[index];
   ring->free_ticket = ticket->next_free;
   ring->tickets_held++;
+  ring->disk_requests += type->needs_fence;
   ticket->request = request;
   ticket->result = GYRE_DECLINED;
   ticket->awaited = entries;
@@ -50,35 +49,47 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   return 0;
 }
 
-static void finish_ticket(struct ring *ring, uint32_t index) {
+static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *completion) {
   struct ticket *ticket = &ring->tickets[index];
   gyre_request *request = ticket->request;
-  int result = ticket->result;
+  completion->result = ticket->result;
   *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
                             .next_free = ring->free_ticket};
   ring->free_ticket = index + 1;
   ring->tickets_held--;
+  ring->disk_requests -= request_type_of(request)->needs_fence;
   ring->completed = true;
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
-  ring->host->complete(ring->host, request, result);
+  if (request->kind == GYRE_REQUEST_RECV_MULTISHOT)
+    ring->host->complete_with(ring->host, request, completion);
+  else
+    ring->host->complete(ring->host, request, completion->result);
 }
 
 void request_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
   uint32_t index = (uint32_t)cqe->user_data;
   struct ticket *ticket = &ring->tickets[index];
+  gyre_completion completion = {.result = cqe->res};
+  if (cqe->flags & IORING_CQE_F_BUFFER) {
+    ring->buffers_taken++;
+    completion.flags = GYRE_COMPLETION_BUFFER;
+    completion.buffer_id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
+  }
+  if (cqe->flags & IORING_CQE_F_MORE) {
+    completion.flags |= GYRE_COMPLETION_MORE;
+    ring->completed = true;
+    ring->host->complete_with(ring->host, ticket->request, &completion);
+    return;
+  }
   if (cqe->user_data >> 48 == TAG_REQUEST)
     ticket->result = cqe->res;
   if (--ticket->awaited == 0)
-    finish_ticket(ring, index);
+    finish_ticket(ring, index, &completion);
 }
 
 void ring_cancel(gyre_backend *backend, gyre_request *request) {
   struct ring *ring = (struct ring *)backend;
-  if (request->backend_data >> 48 == TAG_INBOX) {
-    inbox_cancel(ring, request);
-    return;
-  }
   /* Making room can complete the request. The cancel then finds nothing, which is harmless. */
   uint64_t target = request->backend_data;
   ring_claim(ring);
@@ -88,7 +99,6 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
 /* A cancel that has returned is not enough: a request holds its file until its last completion. */
 void ring_release_fd(gyre_backend *backend, int fd) {
   struct ring *ring = (struct ring *)backend;
-  inbox_release(ring, fd);
   if ((size_t)fd >= ring->watch_count || ring->watches[fd].requests == 0)
     return;
   ring_claim(ring);
@@ -99,5 +109,5 @@ void ring_release_fd(gyre_backend *backend, int fd) {
 void requests_decline(struct ring *ring) {
   for (size_t index = 0; index < ring->tickets_used; index++)
     if (ring->tickets[index].request)
-      finish_ticket(ring, (uint32_t)index);
+      finish_ticket(ring, (uint32_t)index, &(gyre_completion){0});
 }

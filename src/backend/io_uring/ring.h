@@ -20,7 +20,7 @@
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 /* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
-enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_INBOX };
+enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_SEND };
 
 static inline uint64_t pack(enum tag tag, uint16_t generation, uint32_t index) {
   return (uint64_t)tag << 48 | (uint64_t)generation << 32 | index;
@@ -56,7 +56,7 @@ struct ring {
   bool exists;
   int error; /* sticks once the kernel has refused the ring for good */
   unsigned entries, setup_flags, enter_flags;
-  bool takes_edges, takes_sockets, takes_files, reads_ahead;
+  bool takes_edges, takes_sockets, takes_files;
   uint64_t owner;  /* the thread that enabled it, or 0 */
   int lifeline_fd; /* a pipe that hangs up when the kernel has torn the ring down */
   int notify_fd;   /* an eventfd for embedders, or -1 */
@@ -68,10 +68,17 @@ struct ring {
   size_t watch_count;
   struct fd_list to_arm, fired;
 
-  struct inboxes *inboxes;
+  struct io_uring_buf_ring *buffers; /* provided ones; mapped with the first */
+  uint16_t buffers_taken;            /* the kernel's head in that ring */
+
+  gyre_batched_send *sends; /* the batch under way */
+  size_t sends_awaited;
+
+  struct process_hook fork_hook;
 
   struct ticket *tickets;
   size_t ticket_count, tickets_used, tickets_held;
+  size_t disk_requests; /* those of them that no cancel can hurry */
   uint32_t free_ticket; /* its index plus one, or 0 */
 };
 
@@ -81,6 +88,7 @@ int ring_create(struct ring *ring);
 void ring_destroy(struct ring *ring, bool wait_for_teardown);
 void ring_abandon(struct ring *ring);
 int ring_claim(struct ring *ring);
+bool ring_is_claimed(const struct ring *ring);
 
 /* seccomp.c */
 bool seccomp_traps_ring(void);
@@ -90,6 +98,7 @@ bool ring_make_room(struct ring *ring, unsigned entries);
 struct io_uring_sqe *ring_get_sqe(struct ring *ring);
 void ring_queue_cancel(struct ring *ring, uint64_t target);
 int ring_enter(struct ring *ring, int64_t timeout_ns, const sigset_t *mask);
+void ring_start(gyre_backend *backend);
 bool ring_has_kernel_work(const struct ring *ring);
 void ring_reap(struct ring *ring);
 bool ring_await(struct ring *ring);
@@ -102,14 +111,14 @@ void watch_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void watches_report(struct ring *ring);
 void watches_restart(struct ring *ring);
 
-/* multishot_recv.c */
-int inboxes_register(struct ring *ring);
-void inboxes_free(struct ring *ring);
-bool inbox_take(struct ring *ring, gyre_request *request);
-void inbox_complete(struct ring *ring, const struct io_uring_cqe *cqe);
-void inbox_cancel(struct ring *ring, const gyre_request *request);
-void inbox_release(struct ring *ring, int fd);
-void inboxes_restart(struct ring *ring);
+/* buffers.c */
+int ring_provide_buffer(gyre_backend *backend, uint32_t id, void *bytes, uint32_t size);
+int buffers_register(struct ring *ring);
+void buffers_free(struct ring *ring);
+
+/* send_batch.c */
+void ring_send_batch(gyre_backend *backend, gyre_batched_send *sends, size_t count);
+void send_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 
 /* One kind of request: a row of types.c. */
 struct request_type {

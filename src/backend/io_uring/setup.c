@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum { DEFAULT_ENTRIES = 256, COMPLETIONS_PER_ENTRY = 4, SQPOLL_IDLE_MS = 10 };
-/* Teardown takes milliseconds, unless a forked child still has the ring's fd. */
+/* Teardown takes milliseconds, unless a child that no fork handler ran in has the ring's fd. */
 enum { TEARDOWN_LIMIT_MS = 1000 };
 
 static int64_t setting(struct ring *ring, const char *name, int64_t fallback) {
@@ -41,7 +41,6 @@ int ring_configure(struct ring *ring) {
   ring->takes_edges = setting(ring, "multishot_poll", 1);
   ring->takes_sockets = setting(ring, "ring_sockets", 1);
   ring->takes_files = setting(ring, "ring_files", 1);
-  ring->reads_ahead = setting(ring, "multishot_recv", 0);
   if (!seccomp_traps_ring())
     return 0;
   ring->host->explain(ring->host, "a seccomp filter forbids the ring's syscalls");
@@ -87,7 +86,7 @@ int ring_create(struct ring *ring) {
   /* A child must not see the queues, let alone take from them. */
   error = io_uring_ring_dontfork(&ring->uring);
   error = error ? refuse(ring, error, "madvise") : tie_lifeline(ring);
-  if (!error && ring->reads_ahead && (error = inboxes_register(ring)))
+  if (!error && ring->buffers && (error = buffers_register(ring)))
     refuse(ring, error, "providing buffers");
   if (error)
     ring_destroy(ring, false);
@@ -102,8 +101,8 @@ void ring_destroy(struct ring *ring, bool wait_for_teardown) {
   ring->exists = false;
   io_uring_queue_exit(&ring->uring);
   struct pollfd lifeline = {.fd = ring->lifeline_fd};
-  if (wait_for_teardown)
-    TEMP_FAILURE_RETRY(poll(&lifeline, 1, TEARDOWN_LIMIT_MS));
+  if (wait_for_teardown) /* a disk that is still at work writes to buffers, so it gets no limit */
+    TEMP_FAILURE_RETRY(poll(&lifeline, 1, ring->disk_requests > 0 ? -1 : TEARDOWN_LIMIT_MS));
   if (ring->lifeline_fd >= 0)
     close(ring->lifeline_fd);
   ring->lifeline_fd = -1;
@@ -124,7 +123,6 @@ void ring_abandon(struct ring *ring) {
   ring_reap(ring);
   ring_destroy(ring, true);
   requests_decline(ring);
-  inboxes_restart(ring);
   watches_restart(ring);
 }
 
@@ -140,6 +138,10 @@ static int enable(struct ring *ring) {
       io_uring_register((unsigned)ring->uring.ring_fd, IORING_REGISTER_ENABLE_RINGS, NULL, 0);
   ring->owner = this_thread();
   return error;
+}
+
+bool ring_is_claimed(const struct ring *ring) {
+  return !ring->error && ring->owner == this_thread();
 }
 
 /* Makes the ring usable on this thread. */

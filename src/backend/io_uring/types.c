@@ -30,6 +30,12 @@ static void prepare_recv(struct io_uring_sqe *sqe, const gyre_request *request) 
                      request->flags);
 }
 
+static void prepare_recv_multishot(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_recv_multishot(sqe, request->fd, NULL, 0, 0);
+  sqe->flags = IOSQE_BUFFER_SELECT;
+  sqe->buf_group = 0;
+}
+
 static void prepare_recvmsg(struct io_uring_sqe *sqe, const gyre_request *request) {
   io_uring_prep_recvmsg(sqe, request->fd, request->buffer, (unsigned)request->flags);
 }
@@ -50,30 +56,52 @@ static bool file_suits(const struct ring *ring, const gyre_request *request) {
   return ring->takes_files;
 }
 
-/*
- * At the file's position, concurrent ring reads return the same block, and a short write does not
- * move it. Pipes, terminals and devices wait, or do not, where the syscall does the opposite. An
- * append could not be repeated if the loop changed thread. A buffered write goes to a kernel
- * worker, which is no quicker than ours. A cached read is copied inside the submit call.
- */
+static bool is_regular(const struct ring *ring, const gyre_request *request) {
+  return ring->takes_files && (request->file_facts & GYRE_FILE_REGULAR);
+}
+
+/* At the file's position, concurrent ring reads return the same block, and a short write does not
+ * move it. Pipes, terminals and devices wait, or do not, where the syscall does the opposite. */
 static bool transfer_suits(const struct ring *ring, const gyre_request *request) {
-  if (!ring->takes_files || request->offset < 0 || request->length > COPY_MAX_BYTES ||
-      file_type(request->fd) != S_IFREG)
-    return false;
-  int flags = fcntl(request->fd, F_GETFL);
-  if (request->kind == GYRE_REQUEST_WRITE)
-    return (flags & (O_DIRECT | O_APPEND | O_NONBLOCK)) == O_DIRECT;
-  return !(flags & O_NONBLOCK);
+  return is_regular(ring, request) && request->offset >= 0 &&
+         transfer_size(request) <= COPY_MAX_BYTES;
+}
+
+/* A buffered transfer on a kernel worker is no quicker than on one of ours. */
+static bool read_suits(const struct ring *ring, const gyre_request *request) {
+  return transfer_suits(ring, request) &&
+         (request->file_facts & (GYRE_FILE_DIRECT | GYRE_FILE_MAPPED));
+}
+
+/* An append could not be repeated if the loop changed thread. */
+static bool write_suits(const struct ring *ring, const gyre_request *request) {
+  return transfer_suits(ring, request) &&
+         (request->file_facts & (GYRE_FILE_DIRECT | GYRE_FILE_APPEND)) == GYRE_FILE_DIRECT;
+}
+
+/* The kernel starts a transfer inside the enter, and waits there for the block map and the journal
+ * although it was told not to. So a kernel worker starts those that might need either. */
+static void prepare_transfer(int opcode, struct io_uring_sqe *sqe, const gyre_request *request,
+                             const void *memory) {
+  io_uring_prep_rw(opcode, sqe, request->fd, memory, (unsigned)request->length,
+                   (uint64_t)request->offset);
+  sqe->flags = request->file_facts & GYRE_FILE_MAPPED ? 0 : IOSQE_ASYNC;
 }
 
 static void prepare_read(struct io_uring_sqe *sqe, const gyre_request *request) {
-  io_uring_prep_read(sqe, request->fd, request->buffer, (unsigned)request->length,
-                     (uint64_t)request->offset);
+  prepare_transfer(IORING_OP_READ, sqe, request, request->buffer);
+}
+
+static void prepare_readv(struct io_uring_sqe *sqe, const gyre_request *request) {
+  prepare_transfer(IORING_OP_READV, sqe, request, request->iov);
 }
 
 static void prepare_write(struct io_uring_sqe *sqe, const gyre_request *request) {
-  io_uring_prep_write(sqe, request->fd, request->bytes, (unsigned)request->length,
-                      (uint64_t)request->offset);
+  prepare_transfer(IORING_OP_WRITE, sqe, request, request->bytes);
+}
+
+static void prepare_writev(struct io_uring_sqe *sqe, const gyre_request *request) {
+  prepare_transfer(IORING_OP_WRITEV, sqe, request, request->iov);
 }
 
 static void prepare_fsync(struct io_uring_sqe *sqe, const gyre_request *request) {
@@ -97,11 +125,14 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(ACCEPT, socket_suits, prepare_accept)
     ROW(CONNECT, connect_suits, prepare_connect)
     ROW(RECV, socket_suits, prepare_recv)
+    ROW(RECV_MULTISHOT, socket_suits, prepare_recv_multishot)
     ROW(RECVMSG, socket_suits, prepare_recvmsg)
     ROW(SENDMSG, socket_suits, prepare_sendmsg)
-    ROW(READ, transfer_suits, prepare_read, .needs_fence = true)
-    ROW(WRITE, transfer_suits, prepare_write, .needs_fence = true)
-    ROW(FSYNC, file_suits, prepare_fsync, .needs_fence = true)
+    ROW(READ, read_suits, prepare_read, .needs_fence = true)
+    ROW(WRITE, write_suits, prepare_write, .needs_fence = true)
+    ROW(FSYNC, is_regular, prepare_fsync, .needs_fence = true)
+    ROW(READV, read_suits, prepare_readv, .needs_fence = true)
+    ROW(WRITEV, write_suits, prepare_writev, .needs_fence = true)
     ROW(STATX, file_suits, prepare_statx)
   case GYRE_REQUEST_POLL:         /* the loop asks for a watch */
   case GYRE_REQUEST_WAIT_PROCESS: /* likewise */

@@ -1,0 +1,265 @@
+/*
+ * File calls that come as jobs, as the drop-in's do. They keep the pool's order, and start inside
+ * the call that submits them.
+ *
+ * A job has no room for a request, so one that may reach the backend gets a carrier: an operation
+ * of the loop's own. The backend stands in for workers. As many jobs as there are workers start at
+ * once. Further ones, which would have queued, start together at the end of the phase and can be
+ * cancelled until then. So do those whose callback has others behind it in the same poll phase.
+ */
+#include "state.h"
+
+struct carrier {
+  gyre_op op; /* `fd_link` is in file_jobs.carriers */
+  gyre_job *job;
+  gyre_job_fn run; /* NULL once the call was made at exit */
+  ssize_t *result;
+  bool waits; /* for the earlier carriers of its fd */
+  bool has_run;
+};
+
+static struct carrier *carrier_of(gyre_job *job) {
+  return GYRE_CONTAINER_OF(job, struct carrier, op.job);
+}
+
+static struct carrier *carrier_at(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, struct carrier, op.fd_link);
+}
+
+static enum data_access access_of(const gyre_request *request) {
+  const struct op_type *type = op_type_of(request);
+  return type && type->queue == QUEUE_FILES ? type->access : ACCESS_NONE;
+}
+
+static bool is_transfer(const gyre_request *request) {
+  return access_of(request) == ACCESS_READS || access_of(request) == ACCESS_WRITES;
+}
+
+/* ---- Carriers ---- */
+
+static void run_on_worker(gyre_job *job) {
+  struct carrier *carrier = carrier_of(job);
+  if (carrier->run)
+    carrier->run(carrier->job);
+  carrier->has_run = true;
+  route_survey(&carrier->op);
+}
+
+/* The first carrier of the fd, or NULL. */
+static struct carrier *first_on_fd(const struct file_jobs *jobs, int fd) {
+  GYRE_LIST_EACH (link, &jobs->carriers)
+    if (carrier_at(link)->op.request.fd == fd)
+      return carrier_at(link);
+  return NULL;
+}
+
+static void retire(gyre_loop *loop, struct carrier *carrier) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  route_end(loop, &carrier->op);
+  pthread_mutex_lock(&jobs->exit_hook.lock);
+  gyre_list_remove(&carrier->op.fd_link);
+  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  gyre_list_prepend(&jobs->spare, &carrier->op.fd_link);
+  jobs->count--;
+  jobs->waiting_count -= carrier->waits;
+}
+
+static void end(gyre_loop *loop, struct carrier *carrier, int status) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  retire(loop, carrier);
+  job_finish(loop, carrier->job, status);
+  struct carrier *next = jobs->waiting_count ? first_on_fd(jobs, carrier->op.request.fd) : NULL;
+  if (!next || !next->waits)
+    return;
+  pthread_mutex_lock(&jobs->exit_hook.lock);
+  next->waits = false;
+  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  jobs->waiting_count--;
+  route_to_pool(loop, &next->op);
+}
+
+static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
+  struct carrier *carrier = carrier_of(job);
+  if (!carrier->has_run)
+    *carrier->result = carrier->op.result;
+  end(loop, carrier, status);
+}
+
+static bool cancel(gyre_loop *loop, gyre_job *job) {
+  if (!has_own_backend(loop))
+    return false;
+  GYRE_LIST_EACH (link, &loop->ops.jobs.carriers) {
+    struct carrier *carrier = carrier_at(link);
+    gyre_op *op = &carrier->op;
+    if (carrier->job != job)
+      continue;
+    if ((op->progress & OP_IN_FLIGHT) || ((op->progress & OP_POOLED) && !pool_withdraw(&op->job)))
+      return false;
+    loop->thread.pooled -= (op->progress & OP_POOLED) != 0;
+    gyre_list_remove(&op->source.link);
+    end(loop, carrier, -ECANCELED);
+    return true;
+  }
+  return false;
+}
+
+void file_jobs_start(gyre_loop *loop) {
+  if (!has_own_backend(loop))
+    return;
+  struct route_memo memo = EMPTY_ROUTE_MEMO;
+  for (gyre_link *link; (link = gyre_list_pop(&loop->ops.jobs.queued));)
+    route_to_backend(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), &memo);
+  if (BACKEND_ENTRY(loop->backend.main, start))
+    loop->backend.main->type->start(loop->backend.main);
+}
+
+/* ---- Exit and fork ---- */
+
+static struct carrier *first_change_in_flight(const struct file_jobs *jobs) {
+  GYRE_LIST_EACH (link, &jobs->carriers) {
+    const gyre_op *op = &carrier_at(link)->op;
+    if ((op->progress & OP_IN_FLIGHT) && access_of(&op->request) != ACCESS_READS)
+      return carrier_at(link);
+  }
+  return NULL;
+}
+
+/* An exit would cancel what the backend holds, where the pool finishes its queue. Another thread
+ * cannot wait for this loop's backend, so it makes the calls again, which changes nothing if they
+ * were made: the caller is still owed each callback, and must have left the bytes alone. */
+static void finish_at_exit(struct process_hook *hook, enum process_event event) {
+  gyre_loop *loop = GYRE_CONTAINER_OF(hook, gyre_loop, ops.jobs.exit_hook);
+  struct file_jobs *jobs = &loop->ops.jobs;
+  if (event != AT_EXIT || gyre_list_empty(&jobs->carriers))
+    return;
+  bool is_own = pthread_equal(jobs->submitter, pthread_self());
+  if (is_own) {
+    file_jobs_start(loop);
+    for (const struct carrier *next; (next = first_change_in_flight(jobs));)
+      loop->backend.main->type->release_fd(loop->backend.main, next->op.request.fd);
+    gyre_pool_shutdown();
+  }
+  GYRE_LIST_EACH (link, &jobs->carriers) {
+    struct carrier *carrier = carrier_at(link);
+    const gyre_request *request = &carrier->op.request;
+    if (carrier->waits && request->kind != GYRE_REQUEST_CLOSE) {
+      carrier->run(carrier->job);
+      carrier->run = NULL;
+    } else if (!is_own && access_of(request) >= ACCESS_WRITES) {
+      op_type_of(request)->blocking_call(request);
+    }
+  }
+}
+
+/* Like the jobs that the parent's workers have, these never call back in the child. */
+void file_jobs_leave_parent(gyre_loop *loop) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  GYRE_LIST_EACH (link, &jobs->carriers) {
+    gyre_op *op = &carrier_at(link)->op;
+    if (op->progress & OP_POOLED) /* it may be in the mailbox */
+      continue;
+    loop->ops.files_in_flight_count -= (op->progress & OP_IN_FLIGHT) != 0;
+    gyre_list_remove(&op->source.link);
+    loop->unfinished--;
+    retire(loop, carrier_at(link));
+  }
+  mailbox_collect_jobs(loop);
+  GYRE_LIST_EACH (link, &jobs->carriers) /* these count in thread.pooled */
+    retire(loop, carrier_at(link));
+}
+
+void file_jobs_free(gyre_loop *loop) {
+  process_hook_remove(&loop->ops.jobs.exit_hook);
+  for (gyre_link *link; (link = gyre_list_pop(&loop->ops.jobs.spare));)
+    gyre_free(carrier_at(link));
+}
+
+/* ---- Submitting ---- */
+
+/* NULL if there is none to be had. */
+static struct carrier *carry(gyre_loop *loop, const struct carrier *wanted,
+                             const gyre_request *request) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  if (!process_hook_add(&jobs->exit_hook, finish_at_exit))
+    return NULL;
+  gyre_link *spare = gyre_list_pop(&jobs->spare);
+  struct carrier *carrier = spare ? carrier_at(spare) : gyre_realloc(NULL, sizeof *carrier);
+  if (!carrier)
+    return NULL;
+  *carrier = *wanted;
+  carrier->op.job = (gyre_job){{.kind = SOURCE_OP}, run_on_worker, finish_routed, loop};
+  carrier->op.request = *request;
+  gyre_list_init(&carrier->op.source.link);
+  pthread_mutex_lock(&jobs->exit_hook.lock);
+  jobs->submitter = pthread_self();
+  gyre_list_append(&jobs->carriers, &carrier->op.fd_link);
+  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  jobs->count++;
+  jobs->waiting_count += carrier->waits;
+  loop->thread.cancel_elsewhere = cancel;
+  return carrier;
+}
+
+/* A loop that has changed thread may do so again, and would then wait for the disk. */
+static bool backend_takes_jobs(gyre_loop *loop) {
+  return has_own_backend(loop) && BACKEND_ENTRY(loop->backend.main, start) &&
+         !loop->fds.side_only && loop->counters.backend_rebuilds == 0;
+}
+
+static bool is_direct(gyre_loop *loop, const gyre_request *request) {
+  return is_transfer(request) && request->offset >= 0 &&
+         (fs_recent_flags(loop, request->fd) & O_DIRECT);
+}
+
+/* A backend copies a buffered read's cached bytes at once, as an inline call does. */
+static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned flags) {
+  if (!(flags & GYRE_JOB_BACKEND) || !pool_has_room_for_two() ||
+      (!loop->run.running && loop->ops.jobs.count >= pool_size()))
+    return false;
+  if (access_of(request) == ACCESS_SYNCS)
+    return true;
+  if (!is_transfer(request) || request->offset < 0 || transfer_size(request) == 0 ||
+      transfer_size(request) > COPY_MAX_BYTES)
+    return false;
+  return is_direct(loop, request) ||
+         (access_of(request) == ACCESS_READS && (flags & GYRE_JOB_INLINE));
+}
+
+int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
+                         const gyre_request *request, ssize_t *result, gyre_job_fn run,
+                         gyre_job_cb callback) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  int error = request && result ? job_check(job, run, callback) : -EINVAL;
+  if (error)
+    return error;
+  flags |= GYRE_JOB_FILE;
+  /* A kernel worker looks the fd up late, so a close that did not wait could come first. */
+  bool waits = jobs->count > 0 && !is_transfer(request) && has_own_backend(loop) &&
+               request->fd >= 0 && first_on_fd(jobs, request->fd);
+  gyre_request own = *request;
+  ssize_t answer = (flags & GYRE_JOB_INLINE) && !waits ? route_try_inline(loop, &own) : WOULD_BLOCK;
+  if (answer != WOULD_BLOCK) {
+    *result = answer;
+    gyre_job_post(loop, job, flags, callback);
+    return 1;
+  }
+  bool has_backend = access_of(request) != ACCESS_NONE && backend_takes_jobs(loop);
+  struct carrier *carrier = NULL;
+  if (waits || (has_backend && suits_backend(loop, request, flags)))
+    carrier = carry(loop, &(struct carrier){.job = job, run, result, waits}, request);
+  if (carrier) {
+    job_begin_elsewhere(loop, job, flags, callback);
+    if (!waits)
+      gyre_list_append(&jobs->queued, &carrier->op.source.link);
+    if (loop->run.running && (jobs->count > pool_size() || !gyre_list_empty(&loop->dispatching)))
+      return 0;
+  }
+  if (!gyre_list_empty(&jobs->queued))
+    file_jobs_start(loop);
+  if (carrier)
+    return 0;
+  /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
+  if (has_backend && is_direct(loop, request))
+    flags |= GYRE_JOB_BRIEF;
+  return gyre_job_submit(loop, job, flags, run, callback);
+}

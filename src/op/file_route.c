@@ -1,0 +1,107 @@
+/*
+ * The route of every file call, the native API's and the drop-in's: the kernel's caches, on this
+ * thread; else the backend; else a worker. file.c and file_job.c decide when a call may set out.
+ */
+#include "state.h"
+
+/* A buffered read that finds the disk's queue full waits for room as it starts. */
+enum { BUFFERED_IN_FLIGHT_MAX = 48 };
+
+ssize_t route_try_inline(gyre_loop *loop, gyre_request *request) {
+  const struct op_type *type = op_type_of(request);
+  return type && type->queue == QUEUE_FILES && type->try_call ? type->try_call(loop, request)
+                                                              : WOULD_BLOCK;
+}
+
+static void finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  op->result = result;
+  op->job.callback(loop, &op->job, 0);
+}
+
+void route_to_pool(gyre_loop *loop, gyre_op *op) {
+  const struct op_type *type = op_type_of(&op->request);
+  bool is_brief = type && type->access == ACCESS_READS && op->request.offset >= 0;
+  op->job.loop = loop;
+  op->progress = OP_POOLED | (op->progress & OP_SURVEYS);
+  op->request.backend_data = 0;
+  loop->counters.file_ops_pooled++;
+  int error = pool_submit(&op->job, is_brief ? GYRE_JOB_BRIEF : 0);
+  loop->thread.pooled += error == 0;
+  if (error && op->request.kind == GYRE_REQUEST_CLOSE) { /* or its fd would leak */
+    op->job.run(&op->job);
+    finish(loop, op, op->result);
+  } else if (error) {
+    finish(loop, op, error);
+  }
+}
+
+/* No backend has the request, so `backend_data` is free to carry the findings. */
+void route_survey(gyre_op *op) {
+  const struct op_type *type = op_type_of(&op->request);
+  if (type && type->access == ACCESS_READS && (op->request.file_facts & FILE_WANTS_SURVEY))
+    op->request.backend_data = fs_survey(op->request.fd);
+}
+
+void route_end(gyre_loop *loop, gyre_op *op) {
+  if (op->progress & OP_SURVEYS)
+    fs_note_survey(loop, op->request.fd, (unsigned)op->request.backend_data);
+  op->progress &= ~(uint32_t)OP_SURVEYS;
+}
+
+static unsigned facts_of(gyre_loop *loop, int fd, enum data_access access,
+                         struct route_memo *memo) {
+  if (memo->fd != fd || memo->access != access || (memo->facts & FILE_WANTS_SURVEY))
+    *memo = (struct route_memo){fd, access, fs_facts(loop, fd, access == ACCESS_READS)};
+  return memo->facts;
+}
+
+static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
+  gyre_request *request = &op->request;
+  enum data_access access = op_type_of(request)->access;
+  if (loop->fds.side_only || !loop->backend.main->type->submit)
+    return false;
+  if (access != ACCESS_NONE && request->offset >= 0)
+    request->file_facts = facts_of(loop, request->fd, access, memo);
+  if (access != ACCESS_READS)
+    return true;
+  if (request->file_facts & FILE_WANTS_SURVEY) {
+    op->progress |= OP_SURVEYS;
+    return false;
+  }
+  if (request->file_facts & GYRE_FILE_DIRECT)
+    return true;
+  if (loop->ops.files_in_flight_count >= BUFFERED_IN_FLIGHT_MAX)
+    request->file_facts &= ~(unsigned)GYRE_FILE_MAPPED;
+  /* A backend would copy cached bytes on this thread too. */
+  return fs_reserve_copy(loop, transfer_size(request));
+}
+
+void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
+  gyre_list_append(&loop->ops.files_in_flight, &op->source.link);
+  loop->ops.files_in_flight_count++;
+  if (!may_offer(loop, op, memo) || !op_offer(loop, op))
+    route_complete(loop, op, WOULD_BLOCK);
+}
+
+/* A kernel worker raises no SIGXFSZ, and a job may have to write every byte. A write at an offset
+ * can be made again. */
+static bool must_repeat(const gyre_request *request, ssize_t result) {
+  return op_type_of(request)->access == ACCESS_WRITES && request->offset >= 0 &&
+         (request->file_facts & (GYRE_FILE_REGULAR | GYRE_FILE_APPEND)) == GYRE_FILE_REGULAR &&
+         (result == -EFBIG || (result >= 0 && (size_t)result < transfer_size(request)));
+}
+
+void route_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  gyre_list_remove(&op->source.link);
+  loop->ops.files_in_flight_count--;
+  if (result == WOULD_BLOCK || must_repeat(&op->request, result))
+    route_to_pool(loop, op);
+  else
+    finish(loop, op, result);
+}
+
+/* Only a forked child finds any: they are the parent's to finish, as the pool's are. */
+void route_forget_backend(gyre_loop *loop) {
+  GYRE_LIST_EACH (link, &loop->ops.files_in_flight)
+    route_complete(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), -ECANCELED);
+}
