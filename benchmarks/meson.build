@@ -15,7 +15,17 @@ bench_common = declare_dependency(
 )
 
 bench_programs = {
-  'measure': [files('measure/load.c', 'measure/main.c', 'measure/subject.c'), []],
+  'measure': [
+    files(
+      'common/ring.c',
+      'measure/load.c',
+      'measure/main.c',
+      'measure/subject.c',
+      'measure/transport_epoll.c',
+      'measure/transport_ring.c',
+    ),
+    liburing,
+  ],
   # Linked against the system's libuv.so.1, which a preload of either library replaces.
   'bench-uv': [
     files('uv/files.c', 'uv/loop.c', 'uv/main.c', 'uv/servers.c', 'uv/threads.c'),
@@ -26,6 +36,7 @@ bench_programs = {
     [declare_dependency(link_with: core_parts, include_directories: public_include), core_link_deps],
   ],
   'bench-bare': [files('others/bare.c'), []],
+  'bench-liburing': [files('common/ring.c', 'others/liburing.c'), liburing],
 }
 
 libev = cc.find_library('ev', has_headers: 'ev.h', required: false)

@@ -1,10 +1,11 @@
-/* An echo server and keep-alive HTTP responder on Gyre's native API. */
+/* An echo server, a keep-alive HTTP responder and a datagram sender, on Gyre's native API. */
 #include "bench.h"
 
 #include <gyre.h>
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Several, so that a burst of connections does not take a turn for each. */
@@ -27,7 +28,7 @@ struct connection {
   struct piece pieces[];
 };
 
-static gyre_loop *server_loop;
+static gyre_loop *main_loop;
 static int listener;
 
 static void on_close(gyre_loop *loop, gyre_op *op, ssize_t result) {
@@ -86,20 +87,75 @@ static void on_accept(gyre_loop *loop, gyre_op *op, ssize_t result) {
   need(gyre_accept(loop, op, listener, NULL, NULL, on_accept), "gyre_accept");
 }
 
+static void run_loop(void) {
+  if (gyre_run(main_loop, GYRE_RUN_DEFAULT) < 0)
+    fail("%s", gyre_last_error());
+}
+
 static void serve(void) {
   static gyre_op accepts[ACCEPTS];
   listener = open_server(SOCK_STREAM);
   for (size_t i = 0; i < ACCEPTS; i++)
-    need(gyre_accept(server_loop, &accepts[i], listener, NULL, NULL, on_accept), "gyre_accept");
-  if (gyre_run(server_loop, GYRE_RUN_DEFAULT) < 0)
-    fail("%s", gyre_last_error());
+    need(gyre_accept(main_loop, &accepts[i], listener, NULL, NULL, on_accept), "gyre_accept");
+  run_loop();
+}
+
+struct datagram {
+  gyre_op op;
+  uint64_t began_ns;
+};
+
+static int sender;
+static struct msghdr message;
+
+static void on_datagram_sent(gyre_loop *loop, gyre_op *op, ssize_t result);
+
+static void send_datagram(gyre_loop *loop, struct datagram *datagram) {
+  datagram->began_ns = latency_begin();
+  need(gyre_sendmsg(loop, &datagram->op, sender, &message, 0, on_datagram_sent), "gyre_sendmsg");
+}
+
+static void on_datagram_sent(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  struct datagram *datagram = GYRE_CONTAINER_OF(op, struct datagram, op);
+  if ((size_t)need(result, "sendmsg") != options.size)
+    fail("a send was short");
+  latency_end(datagram->began_ns);
+  if (meter_count(1))
+    send_datagram(loop, datagram);
+}
+
+/* The receiver keeps what fits its buffer, and the kernel drops the rest. */
+static void check_datagrams(int receiver) {
+  char *bytes = allocate(options.size + 1);
+  long length = need_call(recv(receiver, bytes, options.size + 1, 0), "no datagram arrived");
+  for (; length >= 0; length = recv(receiver, bytes, options.size + 1, 0))
+    if ((size_t)length != options.size || memcmp(bytes, pattern(), options.size) != 0)
+      fail("a datagram has the wrong bytes");
+  free(bytes);
+}
+
+/* Keeps --depth sends queued on one socket. */
+static void send_datagrams(void) {
+  static struct sockaddr_in address;
+  static struct iovec bytes;
+  static struct datagram *datagrams;
+  int receiver = open_bound_socket(SOCK_DGRAM, &address);
+  sender = (int)need_call(socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket");
+  bytes = (struct iovec){(char *)pattern(), options.size};
+  message = (struct msghdr){&address, sizeof address, &bytes, 1};
+  datagrams = allocate(options.depth * sizeof *datagrams);
+  for (size_t i = 0; i < options.depth; i++)
+    send_datagram(main_loop, &datagrams[i]);
+  run_loop();
+  check_datagrams(receiver);
 }
 
 int main(int argc, char **argv) {
-  static const struct workload workloads[] = {{"tcp", serve}, {"http", serve}, {NULL}};
+  static const struct workload workloads[] = {
+      {"tcp", serve}, {"http", serve}, {"udp-sends", send_datagrams}, {NULL}};
   parse_options(argc, argv);
-  if (gyre_loop_create(NULL, &server_loop) != 0)
+  if (gyre_loop_create(NULL, &main_loop) != 0)
     fail("%s", gyre_last_error());
-  printf("backend=%s\n", gyre_loop_backend(server_loop));
+  printf("backend=%s\n", gyre_loop_backend(main_loop));
   run_workload(workloads);
 }

@@ -67,16 +67,18 @@ async function readFiles() {
   });
 }
 
-function serveFile() {
-  const server = http.createServer(async (request, response) => {
-    response.end(await fs.promises.readFile(file));
-  });
+function serve(respond) {
+  const server = http.createServer(respond);
   server.listen(Number(options.port), '127.0.0.1', () => print({ port: server.address().port }));
 }
 
-const run = new Map([['read', readFiles], ['http', serveFile]]).get(workload);
+const run = new Map([
+  ['read', readFiles],
+  ['http', () => serve(async (request, response) => response.end(await fs.promises.readFile(file)))],
+  ['hello', () => serve((request, response) => response.end(content))],
+]).get(workload);
 if (!run) {
-  console.error('usage: node node.js read|http [OPTIONS]');
+  console.error('usage: node node.js read|http|hello [OPTIONS]');
   process.exit(2);
 }
 checkLibrary();

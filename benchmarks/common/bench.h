@@ -9,6 +9,7 @@
 #define GYRE_BENCH_H
 
 #include <errno.h>
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -26,7 +27,7 @@ extern struct options {
   uint64_t duration_ns, warm_up_ns;
   uint64_t warm_up_count; /* of requests, as a JIT compiler warms by count and not by time */
   size_t depth, connections, size, piece, port, timers;
-  bool churn, threads, count_syscalls;
+  bool churn, threads, count_syscalls, epoll_client;
 } options;
 
 struct workload {
@@ -78,10 +79,12 @@ void exercise_timers(const struct timer_calls *calls);
 
 /* ---- Files ---- */
 
-enum { BLOCK_SIZE = 4096, CACHED_BLOCKS = 256, DISK_BLOCKS = 16384 };
+enum { BLOCK_BYTES = 4096, CACHED_BLOCKS = 256 };
 
 /* The path of a file in options.dir whose every block differs. It is made unless it exists. */
 const char *file_of_blocks(size_t count);
+/* Opens that file. */
+int open_blocks(size_t count, int flags);
 /* A new, empty file without a name. */
 int open_scratch_file(void);
 /* Skips the workload unless options.dir is on a disk. */
@@ -94,9 +97,24 @@ void check_block(char *block, uint64_t number, long length);
 /* Checks a file to which stamped blocks were written in turn, wrapping at CACHED_BLOCKS. */
 void check_written(int fd, uint64_t writes);
 
+/* These open a large file on a disk, to be read at scattered_block(0), (1) and so on. */
+int open_direct(void);
+int open_uncached(void);
+uint64_t scattered_block(uint64_t read);
+/* Call it before each read. It drops the file from the page cache before each pass. */
+void keep_uncached(int fd, uint64_t read);
+
+/* Opens a fully written file on a disk for O_DIRECT writes. */
+int open_overwritten(void);
+/* Makes `block` the data of write 0, 1 and so on, and returns the number of its place. */
+uint64_t stamp_overwrite(char *block, uint64_t write);
+void check_overwritten(uint64_t writes);
+
 /* ---- Servers ---- */
 
-/* Binds a socket to loopback, listens if it is a stream, and prints the port. */
+/* A socket on loopback, at --port. */
+int open_bound_socket(int type, struct sockaddr_in *address);
+/* Binds a socket, listens if it is a stream, and prints the port. */
 int open_server(int type);
 /* Enough that a whole request never fills it. */
 size_t read_buffer_size(void);

@@ -129,6 +129,9 @@ static void set_option(int letter, const char *name) {
   case 'S':
     options.count_syscalls = true;
     break;
+  case 'E':
+    options.epoll_client = true;
+    break;
   default:
     fail("the options are described in docs/benchmarking.md");
   }
@@ -147,13 +150,21 @@ static void raise_file_limit(void) {
 
 void parse_options(int argc, char **argv) {
   static const struct option known[] = {
-      {"dir", required_argument, NULL, 'D'},      {"seconds", required_argument, NULL, 's'},
-      {"warm-up", required_argument, NULL, 'w'},  {"warm-up-count", required_argument, NULL, 'W'},
-      {"depth", required_argument, NULL, 'd'},    {"connections", required_argument, NULL, 'c'},
-      {"size", required_argument, NULL, 'z'},     {"piece", required_argument, NULL, 'i'},
-      {"port", required_argument, NULL, 'p'},     {"timers", required_argument, NULL, 'n'},
-      {"churn", no_argument, NULL, 'C'},          {"threads", no_argument, NULL, 'T'},
-      {"count-syscalls", no_argument, NULL, 'S'}, {NULL},
+      {"dir", required_argument, NULL, 'D'},
+      {"seconds", required_argument, NULL, 's'},
+      {"warm-up", required_argument, NULL, 'w'},
+      {"warm-up-count", required_argument, NULL, 'W'},
+      {"depth", required_argument, NULL, 'd'},
+      {"connections", required_argument, NULL, 'c'},
+      {"size", required_argument, NULL, 'z'},
+      {"piece", required_argument, NULL, 'i'},
+      {"port", required_argument, NULL, 'p'},
+      {"timers", required_argument, NULL, 'n'},
+      {"churn", no_argument, NULL, 'C'},
+      {"threads", no_argument, NULL, 'T'},
+      {"count-syscalls", no_argument, NULL, 'S'},
+      {"epoll-client", no_argument, NULL, 'E'},
+      {NULL},
   };
   int index = 0;
   for (int letter; (letter = getopt_long(argc, argv, "-", known, &index)) != -1;)

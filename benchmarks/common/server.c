@@ -30,23 +30,29 @@ static void prepare_responses(void) {
     memcpy(mempcpy(responses + i * response_size, head, head_size), pattern(), options.size);
 }
 
-int open_server(int type) {
-  if (strcmp(options.workload, "http") == 0)
-    prepare_responses();
+int open_bound_socket(int type, struct sockaddr_in *address) {
   int fd = (int)need_call(socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket");
   int on = 1;
   if (type == SOCK_STREAM) {
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on); /* connections inherit it */
   }
-  struct sockaddr_in address = {
+  *address = (struct sockaddr_in){
       .sin_family = AF_INET,
       .sin_port = htons((uint16_t)options.port),
       .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
   };
-  socklen_t length = sizeof address;
-  need_call(bind(fd, (struct sockaddr *)&address, length), "bind");
-  need_call(getsockname(fd, (struct sockaddr *)&address, &length), "getsockname");
+  socklen_t length = sizeof *address;
+  need_call(bind(fd, (struct sockaddr *)address, length), "bind");
+  need_call(getsockname(fd, (struct sockaddr *)address, &length), "getsockname");
+  return fd;
+}
+
+int open_server(int type) {
+  if (strcmp(options.workload, "http") == 0)
+    prepare_responses();
+  struct sockaddr_in address;
+  int fd = open_bound_socket(type, &address);
   if (type == SOCK_STREAM)
     need_call(listen(fd, SOMAXCONN), "listen");
   printf("port=%u\n", ntohs(address.sin_port));

@@ -7,39 +7,26 @@
  * requests, and the server is asleep, which is when the kernel's account of that time is exact.
  */
 #include "measure.h"
+#include "transport.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/epoll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { OPENING_BATCH = 32, EVENTS_MAX = 256, HEAD_MAX = 1024, PATIENCE_S = 30, SETTLE_US = 1000 };
-
-struct connection {
-  int fd;
-  unsigned phase; /* where in the pattern its message starts */
-  size_t sent, received;
-  bool in_head;
-  uint64_t began_ns;
-};
+enum { OPENING_BATCH = 32, HEAD_MAX = 1024, PATIENCE_S = 30, SETTLE_US = 1000 };
 
 static const char http_request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
 
 static struct sockaddr_in server;
 static struct connection *connections;
-static int poller;
+static const struct transport *transport;
 static bool http, datagrams, spinning;
 static size_t under_way;
 static uint64_t replies, deadline_ns;
-
-static void watch(struct connection *connection, int change, uint32_t events) {
-  struct epoll_event event = {events | EPOLLET, {.ptr = connection}};
-  need_call(epoll_ctl(poller, change, connection->fd, &event), "epoll_ctl");
-}
 
 static void open_connection(struct connection *connection) {
   int fd = (int)need_call(socket(AF_INET, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0), "socket");
@@ -52,21 +39,7 @@ static void open_connection(struct connection *connection) {
   }
   need_call(connect(fd, (struct sockaddr *)&server, sizeof server), "connect");
   connection->fd = fd;
-  watch(connection, EPOLL_CTL_ADD, EPOLLIN);
-}
-
-static size_t request_size(void) {
-  return http ? strlen(http_request) : options.size;
-}
-
-static void send_rest(struct connection *connection) {
-  const char *request = http ? http_request : pattern() + connection->phase;
-  ssize_t length = send(connection->fd, request + connection->sent,
-                        request_size() - connection->sent, MSG_DONTWAIT);
-  if (length >= 0 || errno != EAGAIN)
-    connection->sent += (size_t)need_call(length, "send");
-  if (connection->sent < request_size())
-    watch(connection, EPOLL_CTL_MOD, EPOLLIN | EPOLLOUT);
+  connection->watched = false;
 }
 
 static void begin_request(struct connection *connection, uint64_t now_ns) {
@@ -76,14 +49,17 @@ static void begin_request(struct connection *connection, uint64_t now_ns) {
     open_connection(connection);
   }
   connection->phase = http ? 0 : (connection->phase + 1) % PATTERN_PERIOD;
-  connection->sent = connection->received = 0;
+  connection->unsent = http ? (struct iovec){(char *)http_request, strlen(http_request)}
+                            : (struct iovec){(char *)pattern() + connection->phase, options.size};
+  connection->received = 0;
   connection->in_head = http;
+  connection->under_way = true;
   under_way++;
-  send_rest(connection);
+  transport->send(connection);
 }
 
-static void end_request(struct connection *connection) {
-  uint64_t now_ns = clock_ns();
+static void end_request(struct connection *connection, uint64_t now_ns) {
+  connection->under_way = false;
   histogram_add(now_ns - connection->began_ns);
   replies++;
   under_way--;
@@ -101,32 +77,28 @@ static size_t check_head(const char *bytes, size_t length) {
   return (size_t)(end - bytes) + strlen(end_of_head);
 }
 
-static void receive(struct connection *connection) {
-  static char buffer[HEAD_MAX + MESSAGE_MAX];
-  ssize_t result = recv(connection->fd, buffer, sizeof buffer, MSG_DONTWAIT);
-  if (result < 0 && errno == EAGAIN)
-    return;
-  if (need_call(result, "recv") == 0)
+void load_received(struct connection *connection, const char *bytes, long result, uint64_t now_ns) {
+  if (need(result, "recv") == 0)
     fail("the server closed a connection");
-  size_t skipped = connection->in_head ? check_head(buffer, (size_t)result) : 0;
+  size_t skipped = connection->in_head ? check_head(bytes, (size_t)result) : 0;
   size_t length = (size_t)result - skipped;
   connection->in_head = false;
   if (length > options.size - connection->received ||
-      memcmp(buffer + skipped, pattern() + connection->phase + connection->received, length) != 0)
+      memcmp(bytes + skipped, pattern() + connection->phase + connection->received, length) != 0)
     fail("the server's reply has the wrong bytes");
   connection->received += length;
   if (connection->received == options.size)
-    end_request(connection);
+    end_request(connection, now_ns);
 }
 
 /* A client that slept would charge the server for waking it, by an amount that varies. */
-static int wait_for_events(struct epoll_event *events) {
+static void take_replies(void) {
+  if (transport->poll(!spinning))
+    return;
   uint64_t give_up_ns = clock_ns() + PATIENCE_S * 1000000000ULL;
-  int count = 0;
-  while ((count = epoll_wait(poller, events, EVENTS_MAX, spinning ? 0 : 1000)) <= 0)
+  while (!transport->poll(!spinning))
     if (clock_ns() > give_up_ns)
       fail("the server left %zu requests unanswered for %d s", under_way, PATIENCE_S);
-  return count;
 }
 
 /* Each of these connections makes one request, and more until the time is up. */
@@ -134,16 +106,8 @@ static void exchange(size_t first, size_t count, uint64_t duration_ns) {
   deadline_ns = clock_ns() + duration_ns;
   for (size_t i = first; i < first + count; i++)
     begin_request(&connections[i], clock_ns());
-  while (under_way > 0) {
-    struct epoll_event events[EVENTS_MAX];
-    for (int i = 0, ready = wait_for_events(events); i < ready; i++) {
-      struct connection *connection = events[i].data.ptr;
-      if (connection->sent < request_size())
-        send_rest(connection);
-      if (events[i].events & ~(uint32_t)EPOLLOUT)
-        receive(connection);
-    }
-  }
+  while (under_way > 0)
+    take_replies();
 }
 
 /* Small batches keep the backlog from overflowing, and keep the buffers of requests under way out
@@ -185,10 +149,11 @@ static void measure_window(void) {
 
 void run_load(unsigned port, bool spin) {
   server = (struct sockaddr_in){AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
-  http = strcmp(options.workload, "http") == 0;
+  http = strcmp(options.workload, "http") == 0 || strcmp(options.workload, "hello") == 0;
   datagrams = strcmp(options.workload, "udp") == 0;
   spinning = spin;
-  poller = (int)need_call(epoll_create1(EPOLL_CLOEXEC), "epoll_create1");
+  transport = options.epoll_client ? &epoll_transport : &ring_transport;
+  transport->open(options.size + (http ? HEAD_MAX : 0));
   connections = allocate(options.connections * sizeof *connections);
   open_connections();
   do

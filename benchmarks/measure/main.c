@@ -17,7 +17,7 @@ struct placement {
 
 static bool is_served(const char *workload) {
   return strcmp(workload, "tcp") == 0 || strcmp(workload, "udp") == 0 ||
-         strcmp(workload, "http") == 0;
+         strcmp(workload, "http") == 0 || strcmp(workload, "hello") == 0;
 }
 
 /* The first and the last CPU are seldom threads of one core. A subject with helper threads gets

@@ -67,7 +67,7 @@ static uint64_t repeat(void (*operation)(uint64_t number)) {
 
 static void read_block(uint64_t number) {
   check_block(block, number,
-              need_call(pread(file, block, BLOCK_SIZE, (off_t)number * BLOCK_SIZE), "pread"));
+              need_call(pread(file, block, BLOCK_BYTES, (off_t)number * BLOCK_BYTES), "pread"));
 }
 
 static void open_file(void) {
@@ -95,7 +95,7 @@ static void open_read_close(void) {
 static void stat_file(uint64_t number) {
   (void)number;
   struct stat about;
-  if (stat(path, &about) != 0 || about.st_size != BLOCK_SIZE)
+  if (stat(path, &about) != 0 || about.st_size != BLOCK_BYTES)
     fail("stat gave the wrong size");
 }
 
@@ -106,7 +106,8 @@ static void stat_cached(void) {
 
 static void write_block(uint64_t number) {
   stamp_block(block, number);
-  if (need_call(pwrite(file, block, BLOCK_SIZE, (off_t)number * BLOCK_SIZE), "pwrite") < BLOCK_SIZE)
+  if (need_call(pwrite(file, block, BLOCK_BYTES, (off_t)number * BLOCK_BYTES), "pwrite") <
+      BLOCK_BYTES)
     fail("a write was short");
 }
 

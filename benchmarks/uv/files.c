@@ -5,9 +5,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Odd, so that multiples of it visit every block, and far enough apart to defeat read-ahead. */
-enum { SCATTER = 6151 };
-
 struct lane {
   uv_fs_t request;
   char *block;
@@ -55,9 +52,9 @@ static void on_done(uv_fs_t *request) {
 }
 
 static void read_block(struct lane *lane, int fd, uint64_t number, uv_fs_cb callback) {
-  uv_buf_t buffer = {lane->block, BLOCK_SIZE};
+  uv_buf_t buffer = {lane->block, BLOCK_BYTES};
   lane->number = number;
-  need(uv_fs_read(loop, &lane->request, fd, &buffer, 1, (int64_t)number * BLOCK_SIZE, callback),
+  need(uv_fs_read(loop, &lane->request, fd, &buffer, 1, (int64_t)number * BLOCK_BYTES, callback),
        "uv_fs_read");
 }
 
@@ -76,38 +73,26 @@ static void read_next(struct lane *lane) {
 }
 
 static void read_scattered(struct lane *lane) {
-  read_block(lane, file, lane->number * SCATTER % DISK_BLOCKS, on_read);
+  read_block(lane, file, scattered_block(lane->number), on_read);
 }
 
 static void read_uncached(struct lane *lane) {
-  if (lane->number % DISK_BLOCKS == 0)
-    need(-posix_fadvise(file, 0, 0, POSIX_FADV_DONTNEED), "posix_fadvise");
+  keep_uncached(file, lane->number);
   read_scattered(lane);
 }
 
-static void open_blocks(size_t count, int flags) {
-  path = file_of_blocks(count);
-  file = open(path, O_RDONLY | O_CLOEXEC | flags);
-  if (file < 0 && errno == EINVAL)
-    skip("the folder's file system has no O_DIRECT");
-  need_call(file, path);
-}
-
 void read_cached(void) {
-  open_blocks(CACHED_BLOCKS, 0);
+  file = open_blocks(CACHED_BLOCKS, O_RDONLY);
   run_lanes(read_next);
 }
 
 void read_cold(void) {
-  need_disk();
-  open_blocks(DISK_BLOCKS, 0);
-  need(-posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM), "posix_fadvise");
+  file = open_uncached();
   run_lanes(read_uncached);
 }
 
 void read_direct(void) {
-  need_disk();
-  open_blocks(DISK_BLOCKS, O_DIRECT);
+  file = open_direct();
   run_lanes(read_scattered);
 }
 
@@ -131,7 +116,7 @@ void open_read_close(void) {
 }
 
 static void on_stat(uv_fs_t *request) {
-  if (request->result == 0 && request->statbuf.st_size != BLOCK_SIZE)
+  if (request->result == 0 && request->statbuf.st_size != BLOCK_BYTES)
     fail("stat gave the wrong size");
   request->statbuf.st_size = 0;
   take_result(request, "stat");
@@ -147,16 +132,20 @@ void stat_cached(void) {
   run_lanes(stat_next);
 }
 
-static void write_block(struct lane *lane, uv_fs_cb callback) {
-  uv_buf_t buffer = {lane->block, BLOCK_SIZE};
-  uint64_t number = lane->number % CACHED_BLOCKS;
-  stamp_block(lane->block, number);
-  need(uv_fs_write(loop, &lane->request, file, &buffer, 1, (int64_t)number * BLOCK_SIZE, callback),
+static void write_at(struct lane *lane, uint64_t number, uv_fs_cb callback) {
+  uv_buf_t buffer = {lane->block, BLOCK_BYTES};
+  need(uv_fs_write(loop, &lane->request, file, &buffer, 1, (int64_t)number * BLOCK_BYTES, callback),
        "uv_fs_write");
 }
 
+static void write_block(struct lane *lane, uv_fs_cb callback) {
+  uint64_t number = lane->number % CACHED_BLOCKS;
+  stamp_block(lane->block, number);
+  write_at(lane, number, callback);
+}
+
 static struct lane *check_write(uv_fs_t *request) {
-  if (take_result(request, "write") != BLOCK_SIZE)
+  if (take_result(request, "write") != BLOCK_BYTES)
     fail("a write was short");
   return (struct lane *)request;
 }
@@ -190,4 +179,14 @@ void write_buffered(void) {
 void write_synced(void) {
   need_disk();
   run_writers(write_and_sync_next);
+}
+
+static void overwrite_next(struct lane *lane) {
+  write_at(lane, stamp_overwrite(lane->block, lane->number), on_write);
+}
+
+void write_direct(void) {
+  file = open_overwritten();
+  run_lanes(overwrite_next);
+  check_overwritten(started);
 }

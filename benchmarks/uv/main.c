@@ -46,6 +46,7 @@ int main(int argc, char **argv) {
       {"stat", stat_cached},
       {"write", write_buffered},
       {"fsync", write_synced},
+      {"direct-write", write_direct},
       {"timers", cycle_timers},
       {"turn", turn_empty},
       {"loop", create_loops},

@@ -20,6 +20,7 @@ void open_read_close(void);
 void stat_cached(void);
 void write_buffered(void);
 void write_synced(void);
+void write_direct(void);
 
 void cycle_timers(void);
 void turn_empty(void);

@@ -18,8 +18,8 @@ struct request {
 static int print_help(void) {
   printf("Usage: gyre bench [OPTIONS] [WORKLOAD...]\n"
          "Compares libuv with Gyre on epoll and on io_uring. A WORKLOAD is a name or a pattern.\n"
-         "Without any, it runs a quick set, which takes under a minute.\n\n"
-         "  --full                every workload, for longer: about seven minutes\n"
+         "Without any, it runs a quick set, which takes about a minute.\n\n"
+         "  --full                every workload, for longer: about ten minutes\n"
          "  --list                list the workloads\n"
          "  --seconds S           the length of one sample\n"
          "  --dir FOLDER          where file workloads run (default: /var/tmp)\n"
@@ -69,17 +69,14 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
 
 static int list_workloads(void) {
   for (const struct workload *each = catalog; each->name; each++)
-    printf("%-10s %s%s\n", each->name, each->description, each->flags & QUICK ? " (quick)" : "");
+    printf("%-15s %s%s\n", each->name, each->description, each->flags & QUICK ? " (quick)" : "");
   return EXIT_SUCCESS;
 }
 
 static json_t *describe(const struct workload *workload) {
-  json_t *figures =
-      json_pack("[{ss sf so*}]", "metric", workload->metric, "target", workload->target, "native",
-                workload->flags & NATIVE ? json_true() : NULL);
-  if (workload->second_metric)
-    json_array_append_new(figures,
-                          json_pack("{ss sf}", "metric", workload->second_metric, "target", 1.0));
+  json_t *figures = json_array();
+  for (size_t i = 0; i < TARGETS_MAX && workload->targets[i].metric; i++)
+    add_target(figures, &workload->targets[i]);
   return json_pack("{ss ss ss ss* so s[]}", "name", workload->name, "description",
                    workload->description, "arguments", workload->arguments, "beside",
                    workload->beside, "figures", figures, "series");
@@ -133,11 +130,13 @@ static int prepare(struct bench *bench, const struct request *request) {
     trial->rounds = quick ? QUICK_ROUNDS : FULL_ROUNDS;
   if (bench->seconds == 0)
     bench->seconds = quick ? QUICK_S : FULL_S;
+  examine_ring(bench);
   int status = trial_begin(trial, "bench", ~0U);
   if (status)
     return status;
-  json_object_set_new(json_object_get(trial->results, "method"), "seconds",
-                      json_real(bench->seconds));
+  json_t *method = json_object_get(trial->results, "method");
+  json_object_set_new(method, "seconds", json_real(bench->seconds));
+  json_object_set_new(method, "client", json_string(trial->without_ring ? "epoll" : "io_uring"));
   json_t *workloads = json_object_get(trial->results, "workloads");
   for (const struct workload *each = catalog; each->name; each++)
     if (is_chosen(request, each->name, each->flags & QUICK))

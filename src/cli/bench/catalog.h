@@ -5,20 +5,19 @@
 #include "trial.h"
 
 enum {
-  QUICK = 1,  /* in the quick set */
-  NODE = 2,   /* run by Node.js */
-  NATIVE = 4, /* its target is for the native API */
-  LONG = 8,   /* its operations are slow, so its samples last three times as long */
+  QUICK = 1, /* in the quick set */
+  NODE = 2,  /* run by Node.js */
+  LONG = 4,  /* its operations are slow, so its samples last three times as long */
 };
+
+enum { TARGETS_MAX = 6 };
 
 struct workload {
   const char *name, *description;
   const char *arguments; /* of the workload program, separated by spaces */
   unsigned subjects, flags;
-  const char *metric;
-  double target; /* over libuv, on io_uring; 1 means never worse */
-  const char *second_metric;
-  const char *beside; /* a smaller form of it */
+  struct target targets[TARGETS_MAX]; /* they also say which metrics it is judged by */
+  const char *beside;                 /* a smaller form of it */
 };
 
 /* It ends with a NULL name. */
@@ -35,6 +34,8 @@ struct bench {
 
 /* Sets `without_node`. */
 void examine_node(struct bench *bench);
+/* Sets the trial's `without_ring`. */
+void examine_ring(struct bench *bench);
 /* Prints the shell commands that take one sample for each subject. */
 void print_commands(const struct bench *bench, const struct workload *workload);
 /* Fills in `entry`, the workload's part of the results. */

@@ -47,20 +47,23 @@ static bool plot_point(struct chart *chart, size_t backend, struct ratio ratio) 
   return true;
 }
 
-static void plot_figure(struct chart *chart, const json_t *workload, const json_t *figure) {
+static void plot_figure(struct chart *chart, const json_t *workload, const json_t *figure,
+                        bool fast) {
   const struct metric *metric = find_metric(text_at(figure, "metric"));
   bool plotted = false;
   for (size_t i = 0; i < COUNT_OF(backends); i++)
     plotted |= plot_point(chart, i,
-                          paired_ratio(headline_series(workload, figure, backends[i]),
+                          paired_ratio(headline_series(workload, figure, backends[i], fast),
                                        find_series(workload, BASELINE), metric));
   if (!plotted)
     return;
   char place[96];
   const char *text = text_at(workload, "description");
   snprintf(place, sizeof place, "at graph 0, first %zu right offset -1, 0", chart->rows++);
-  write_label(chart->script, format_text("%.*s: %s", label_length(text), text, metric->title),
-              place);
+  write_label(
+      chart->script,
+      format_text("%.*s: %s%s", label_length(text), text, metric->title, fast ? ", fast" : ""),
+      place);
 }
 
 static void write_frame(const struct chart *chart, const json_t *results) {
@@ -97,8 +100,10 @@ static char *write_script(const json_t *results) {
   for (size_t i = 0; i < json_array_size(workloads); i++) {
     const json_t *workload = json_array_get(workloads, i);
     const json_t *figures = json_object_get(workload, "figures");
-    for (size_t j = 0; j < json_array_size(figures); j++)
-      plot_figure(&chart, workload, json_array_get(figures, j));
+    for (size_t j = 0; j < json_array_size(figures); j++) {
+      plot_figure(&chart, workload, json_array_get(figures, j), false);
+      plot_figure(&chart, workload, json_array_get(figures, j), true);
+    }
   }
   write_frame(&chart, results);
   fclose(chart.script);

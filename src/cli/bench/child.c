@@ -67,8 +67,8 @@ static void replace_running(pid_t old, pid_t new) {
 static int adopt(const struct subject *subject) {
   if (subject->backend)
     setenv("GYRE_BACKEND", subject->backend, 1);
-  if (subject->setting)
-    add_setting(subject->setting);
+  if (subject->settings)
+    add_setting(subject->settings);
   return subject->library ? preload(subject->library) : 0;
 }
 

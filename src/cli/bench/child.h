@@ -10,12 +10,12 @@
 /* What a program runs on. */
 struct subject {
   const char *name;
-  const char *program; /* of the workloads */
-  unsigned kind;       /* a workload lists the kinds that it fits */
-  const char *backend; /* Gyre's, or NULL */
-  const char *versus;  /* whom it is compared with, beside libuv */
-  const char *library; /* to preload */
-  const char *setting;
+  const char *program;  /* of the workloads */
+  unsigned kind;        /* a workload lists the kinds that it fits */
+  const char *backend;  /* Gyre's, or NULL */
+  const char *versus;   /* whom it is compared with, beside libuv */
+  const char *library;  /* to preload */
+  const char *settings; /* on top of GYRE_OPTIONS */
 };
 
 struct child {

@@ -1,4 +1,5 @@
-/* Prints results: where they were measured, a table for each workload, and a summary. */
+/* Prints results: where they were measured, a table for each workload, a summary and the targets.
+ */
 #include "results.h"
 
 #include "cli.h"
@@ -90,7 +91,7 @@ static void print_circumstances(const json_t *results) {
 
 /* What each operation cost, whatever the workload is judged by. */
 static void add_costs(json_t *row, const json_t *series) {
-  static const char *const names[] = {"throughput", "cpu", "p50", "p99"};
+  static const char *const names[] = {"throughput", "cpu", "p50", "p99", "busy"};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     const struct metric *metric = find_metric(names[i]);
     add_value(row, median_value(series, metric), metric->unit);
@@ -105,7 +106,7 @@ static void print_figure(const json_t *workload, const struct metric *metric, bo
   bool among_costs = with_costs && metric->divisor;
   json_t *table =
       create_table((const char *[]){"subject", over, "over", "ratio", metric->title, "throughput",
-                                    "CPU/op", "p50", "p99", "syscalls/op", NULL});
+                                    "CPU/op", "p50", "p99", "CPUs busy", "syscalls/op", NULL});
   free(over);
   const json_t *all = json_object_get(workload, "series");
   const json_t *baseline = find_series(workload, BASELINE);
@@ -171,34 +172,37 @@ static void print_workload(const json_t *workload, const json_t *workloads) {
   }
 }
 
-json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend) {
-  bool native = json_is_true(json_object_get(figure, "native"));
-  char *name = format_text("%s%s", native ? "native-" : "", backend);
+json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend,
+                        bool fast) {
+  bool native = !fast && json_is_true(json_object_get(figure, "native"));
+  char *name = format_text("%s%s%s", native ? "native-" : "", backend, fast ? "-fast" : "");
   json_t *series = find_series(workload, name);
   free(name);
   return series;
 }
 
-/* A target of 1 means "never worse", which only a resolved loss misses. */
-static void add_target(json_t *row, double target, struct ratio ratio) {
-  const char *outcome = "";
-  if (!isnan(ratio.low))
-    outcome = (target > 1 ? ratio.median : ratio.high) >= target ? ": met" : ": MISSED";
-  if (target > 1)
-    add_cell(row, "%gx%s", target, outcome);
-  else if (target > 0)
-    add_cell(row, "not worse%s", outcome);
-}
-
-static void add_summary_row(json_t *table, const json_t *workload, const json_t *figure) {
-  const struct metric *metric = find_metric(text_at(figure, "metric"));
-  const json_t *baseline = find_series(workload, BASELINE);
-  const json_t *epoll = headline_series(workload, figure, "epoll");
-  const json_t *ring = headline_series(workload, figure, "io_uring");
+static json_t *add_figure_row(json_t *table, const json_t *workload, const struct metric *metric) {
   json_t *row = add_row(table);
   add_cell(row, "%s", text_at(workload, as_markdown ? "description" : "name"));
   add_cell(row, "%s", metric->title);
-  if (json_object_get(workload, "skipped")) {
+  return row;
+}
+
+static void add_summary_row(json_t *table, const json_t *workload, const json_t *figure,
+                            bool fast) {
+  const struct metric *metric = find_metric(text_at(figure, "metric"));
+  const json_t *baseline = find_series(workload, BASELINE);
+  const json_t *epoll = headline_series(workload, figure, "epoll", fast);
+  const json_t *ring = headline_series(workload, figure, "io_uring", fast);
+  bool skipped = json_object_get(workload, "skipped");
+  if (fast && (skipped || (!epoll && !ring)))
+    return;
+  json_t *row = add_figure_row(table, workload, metric);
+  add_cell(row, "%s",
+           fast                                              ? "fast"
+           : json_is_true(json_object_get(figure, "native")) ? "native"
+                                                             : "");
+  if (skipped) {
     add_cell(row, "skipped");
     return;
   }
@@ -206,29 +210,63 @@ static void add_summary_row(json_t *table, const json_t *workload, const json_t 
   add_ratio(row, paired_ratio(epoll, baseline, metric));
   add_ratio(row, paired_ratio(ring, baseline, metric));
   add_ratio(row, paired_ratio(ring, epoll, metric));
-  add_target(row, json_number_value(json_object_get(figure, "target")),
-             paired_ratio(ring, baseline, metric));
+}
+
+/* A target of 1 means "never worse", which only a resolved loss misses. */
+static void add_target_row(json_t *table, const json_t *workload, const struct target *target) {
+  const struct metric *metric = find_metric(target->metric);
+  struct ratio ratio = paired_ratio(find_series(workload, target->subject),
+                                    find_series(workload, target->against), metric);
+  json_t *row = add_figure_row(table, workload, metric);
+  add_cell(row, "%s", target->subject);
+  add_cell(row, "%s", target->against);
+  if (isnan(ratio.median))
+    add_cell(row, "not measured");
+  else
+    add_ratio(row, ratio);
+  const char *outcome = "";
+  if (!isnan(ratio.low))
+    outcome =
+        (target->ratio > 1 ? ratio.median : ratio.high) >= target->ratio ? ": met" : ": MISSED";
+  if (target->ratio > 1)
+    add_cell(row, "%gx%s", target->ratio, outcome);
+  else
+    add_cell(row, "not worse%s", outcome);
+}
+
+/* Frees the table. */
+static void print_section(const char *title, json_t *table) {
+  if (json_array_size(table) > 1) {
+    putchar('\n');
+    print_line("### ", format_text("%s", title));
+  }
+  print_table(table, as_markdown);
 }
 
 void print_report(const json_t *results, bool markdown) {
   as_markdown = markdown;
   print_circumstances(results);
-  json_t *summary = create_table((const char *[]){"workload", "judged by", BASELINE,
+  json_t *summary = create_table((const char *[]){"workload", "judged by", "with", BASELINE,
                                                   "epoll over " BASELINE, "io_uring over " BASELINE,
-                                                  "io_uring over epoll", "target", NULL});
+                                                  "io_uring over epoll", NULL});
+  json_t *targets = create_table(
+      (const char *[]){"workload", "judged by", "subject", "over", "ratio", "target", NULL});
   const json_t *workloads = json_object_get(results, "workloads");
   for (size_t i = 0; i < json_array_size(workloads); i++) {
     const json_t *workload = json_array_get(workloads, i);
     const json_t *figures = json_object_get(workload, "figures");
     print_workload(workload, workloads);
-    for (size_t j = 0; j < json_array_size(figures); j++)
-      add_summary_row(summary, workload, json_array_get(figures, j));
+    for (size_t j = 0; j < json_array_size(figures); j++) {
+      const json_t *figure = json_array_get(figures, j);
+      add_summary_row(summary, workload, figure, false);
+      add_summary_row(summary, workload, figure, true);
+      struct target target;
+      for (size_t k = 0; get_target(figure, k, &target); k++)
+        add_target_row(targets, workload, &target);
+    }
   }
-  if (json_array_size(workloads) > 1) {
-    putchar('\n');
-    print_line("### ", format_text("Summary"));
-  } else {
+  if (json_array_size(workloads) < 2)
     json_array_clear(summary);
-  }
-  print_table(summary, markdown);
+  print_section("Summary", summary);
+  print_section("Targets", targets);
 }

@@ -49,6 +49,44 @@ void add_note(json_t *results, char *text) {
   free(text);
 }
 
+static json_t *figure_of(json_t *figures, const char *metric) {
+  for (size_t i = 0; i < json_array_size(figures); i++)
+    if (strcmp(text_at(json_array_get(figures, i), "metric"), metric) == 0)
+      return json_array_get(figures, i);
+  json_array_append_new(figures, json_pack("{ss s[]}", "metric", metric, "targets"));
+  return json_array_get(figures, json_array_size(figures) - 1);
+}
+
+/* A reader that does not know "targets" finds the first one in "target" and "native". */
+void add_target(json_t *figures, const struct target *target) {
+  json_t *figure = figure_of(figures, target->metric);
+  json_t *targets = json_object_get(figure, "targets");
+  bool first = json_array_size(targets) == 0;
+  if (first && strcmp(target->against, BASELINE) == 0)
+    json_object_set_new(figure, "target", json_real(target->ratio));
+  if (first && strcmp(target->subject, "native-io_uring") == 0)
+    json_object_set_new(figure, "native", json_true());
+  json_array_append_new(targets, json_pack("{ss ss sf}", "subject", target->subject, "against",
+                                           target->against, "ratio", target->ratio));
+}
+
+bool get_target(const json_t *figure, size_t index, struct target *target) {
+  const json_t *targets = json_object_get(figure, "targets");
+  const json_t *item = json_array_get(targets, index);
+  target->metric = text_at(figure, "metric");
+  if (targets) {
+    target->subject = text_at(item, "subject");
+    target->against = text_at(item, "against");
+    target->ratio = json_number_value(json_object_get(item, "ratio"));
+    return item;
+  }
+  target->subject =
+      json_is_true(json_object_get(figure, "native")) ? "native-io_uring" : "io_uring";
+  target->against = BASELINE;
+  target->ratio = json_number_value(json_object_get(figure, "target"));
+  return index == 0 && target->ratio > 0;
+}
+
 static void take_first_model(const char *line, void *context) {
   char *model = context;
   if (!model[0])

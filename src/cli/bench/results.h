@@ -12,6 +12,12 @@
 #define BASELINE "libuv"
 #define RESULTS_FORMAT "gyre-results"
 
+/* By `metric`, `subject` is to be `ratio` times better than `against`. 1 means never worse. */
+struct target {
+  const char *metric, *subject, *against;
+  double ratio;
+};
+
 /* ---- results.c ---- */
 
 json_t *results_create(const char *kind);
@@ -27,6 +33,10 @@ const char *text_at(const json_t *object, const char *key);
 /* The item of an array that has this "name", or NULL. */
 json_t *find_named(const json_t *array, const char *name);
 json_t *find_series(const json_t *workload, const char *name);
+/* Adds it to the figure of its metric, which is made if need be. */
+void add_target(json_t *figures, const struct target *target);
+/* False past the figure's last target. */
+bool get_target(const json_t *figure, size_t index, struct target *target);
 
 /* ---- statistics.c ---- */
 
@@ -54,8 +64,10 @@ const char *verdict_of(struct ratio ratio);
 /* ---- report.c and chart.c ---- */
 
 void print_report(const json_t *results, bool markdown);
-/* The series of a backend that a figure is about: the drop-in's, or the native API's. */
-json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend);
+/* The series of a backend that a figure is about: the drop-in's or the native API's, or with `fast`
+ * the drop-in's with that setting. */
+json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend,
+                        bool fast);
 /* Complains if it fails. */
 bool draw_chart(const json_t *results, const char *path);
 

@@ -42,6 +42,8 @@ static struct command make_command(const struct bench *bench, const struct workl
     add_word(&command, strsep(&rest, " "));
   free(arguments);
   add_word(&command, bench->dir);
+  if (bench->trial.without_ring)
+    add_word(&command, "--epoll-client");
   return command;
 }
 
@@ -75,8 +77,8 @@ void print_commands(const struct bench *bench, const struct workload *workload) 
       continue;
     const char *shared = getenv("GYRE_OPTIONS");
     char *settings =
-        format_text("%s%s%s", shared ? shared : "", shared && subject->setting ? "," : "",
-                    subject->setting ? subject->setting : "");
+        format_text("%s%s%s", shared ? shared : "", shared && subject->settings ? "," : "",
+                    subject->settings ? subject->settings : "");
     printf("# %s on %s\nenv", workload->name, subject->name);
     print_word(" LD_PRELOAD=", subject->library);
     print_word(" GYRE_BACKEND=", subject->backend);
@@ -100,6 +102,19 @@ void examine_node(struct bench *bench) {
   else if (!strstr(child.output, "libuv.so.1"))
     bench->without_node = format_text("%s has libuv built in", bench->node);
   child_free(&child);
+}
+
+/* A child tries it, as a sandbox may kill whoever does. */
+void examine_ring(struct bench *bench) {
+  struct command command = {0};
+  add_helper(&command, "bench-liburing");
+  add_word(&command, "probe");
+  struct child child = {.argv = (const char *const *)command.words};
+  child_run(&child, GRACE_S);
+  if (child.failure)
+    bench->trial.without_ring = format_text("no ring can be made: the probe %s", child.failure);
+  child_free(&child);
+  free_command(&command);
 }
 
 /* Numbers go into the sample, and versions into the results. Returns the backend that was named. */

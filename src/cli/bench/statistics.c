@@ -19,6 +19,7 @@ static const struct metric metrics[] = {
     {"cpu", "CPU/op", "cpu_ns", "operations", NANOSECONDS},
     {"p50", "p50", "p50_ns", NULL, NANOSECONDS},
     {"p99", "p99", "p99_ns", NULL, NANOSECONDS},
+    {"busy", "CPUs busy", "cpu_ns", "wall_ns", COUNT},
     {"memory", "memory/connection", "bytes_per_connection", NULL, BYTES},
     {"wall_time", "wall time", "wall_ns", NULL, NANOSECONDS},
     {"cpu_time", "CPU time", "cpu_ns", NULL, NANOSECONDS},

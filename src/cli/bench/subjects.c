@@ -15,6 +15,8 @@ static const struct subject known[] = {
     {BASELINE, "bench-uv", ON_UV},
     {"epoll", "bench-uv", ON_UV, "epoll"},
     {"io_uring", "bench-uv", ON_UV, "io_uring", "epoll"},
+    {"epoll-fast", "bench-uv", ON_FAST, "epoll", .settings = "fast=1"},
+    {"io_uring-fast", "bench-uv", ON_FAST, "io_uring", "epoll-fast", .settings = "fast=1"},
     {"native-epoll", "bench-native", ON_NATIVE, "epoll"},
     {"native-io_uring", "bench-native", ON_NATIVE, "io_uring", "native-epoll"},
 #ifdef HAVE_LIBEV
@@ -24,6 +26,7 @@ static const struct subject known[] = {
     {"libevent", "bench-libevent", ON_EVENTS},
 #endif
     {"bare", "bench-bare", ON_BARE},
+    {"liburing", "bench-liburing", ON_LIBURING},
 };
 
 /* Takes `text`, and keeps it as long as the trial. A path need not be UTF-8. */
@@ -114,25 +117,31 @@ static int add_variants(struct trial *trial, const struct subject *parent, const
   int status = 0;
   for (char *value; !status && (value = next_item(&values)); free(value)) {
     struct subject variant = *parent;
-    variant.setting = keep(trial, format_text("%s=%s", name, value));
-    variant.name = keep(trial, format_text("%s %s", parent->name, variant.setting));
+    variant.name = keep(trial, format_text("%s %s=%s", parent->name, name, value));
+    variant.settings =
+        keep(trial, parent->settings ? format_text("%s,%s=%s", parent->settings, name, value)
+                                     : format_text("%s=%s", name, value));
     variant.versus = parent->name;
-    status = can_open(variant.backend, variant.setting)
+    status = can_open(variant.backend, variant.settings)
                  ? add_subject(trial, variant)
                  : complain(EXIT_USAGE, "%s", gyre_last_error());
   }
   return status;
 }
 
+static int leave_out(struct trial *trial, const char *name, const char *reason) {
+  if (trial->wanted)
+    return complain(EXIT_USAGE, "%s", reason);
+  add_note(trial->results, format_text("%s is left out: %s", name, reason));
+  return 0;
+}
+
 static int add_gyre(struct trial *trial, struct subject subject) {
-  if (!can_open(subject.backend, NULL)) {
-    /* A fault in the settings stops epoll too, and that comes first. */
-    if (trial->wanted || !subject.versus)
-      return complain(EXIT_USAGE, "%s", gyre_last_error());
-    add_note(trial->results, format_text("%s is left out: %s", subject.name, gyre_last_error()));
-    return 0;
-  }
-  if (subject.kind == ON_UV) {
+  /* A fault in the settings stops epoll too, and that comes first. */
+  if (!can_open(subject.backend, NULL))
+    return subject.versus ? leave_out(trial, subject.name, gyre_last_error())
+                          : complain(EXIT_USAGE, "%s", gyre_last_error());
+  if (subject.kind != ON_NATIVE) {
     char *drop_in = find_drop_in();
     if (!drop_in)
       return EXIT_FAILURE;
@@ -152,7 +161,9 @@ int choose_subjects(struct trial *trial, unsigned kinds) {
       continue;
     if (strcmp(subject.name, BASELINE) == 0 && trial->libuv)
       status = find_reference(trial, &subject.library);
-    if (!status)
+    if (subject.kind == ON_LIBURING && trial->without_ring)
+      status = leave_out(trial, subject.name, trial->without_ring);
+    else if (!status)
       status = subject.backend ? add_gyre(trial, subject) : add_subject(trial, subject);
   }
   if (status)

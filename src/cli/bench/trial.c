@@ -140,6 +140,7 @@ static bool progress_is_redrawn(const struct trial *trial) {
 void trial_free(struct trial *trial) {
   json_decref(trial->results);
   json_decref(trial->texts);
+  free(trial->without_ring);
 }
 
 int trial_end(struct trial *trial, int status) {

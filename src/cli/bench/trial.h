@@ -7,10 +7,10 @@
 
 #include <getopt.h>
 
-enum { SUBJECTS_MAX = 64, SWEEPS_MAX = 16 };
+enum { SUBJECTS_MAX = 96, SWEEPS_MAX = 16 };
 
 /* The kinds of subject. */
-enum { ON_UV = 1, ON_NATIVE = 2, ON_EVENTS = 4, ON_BARE = 8 };
+enum { ON_UV = 1, ON_NATIVE = 2, ON_EVENTS = 4, ON_BARE = 8, ON_FAST = 16, ON_LIBURING = 32 };
 
 /* Of all CPUs since the boot: the time that they had work, and the part that a hypervisor took. */
 struct cpu_ticks {
@@ -25,6 +25,7 @@ struct trial {
   size_t sweep_count;
   bool markdown, quiet;
 
+  char *without_ring; /* why plain liburing cannot be used, or NULL */
   json_t *results;
   json_t *texts; /* owns the subjects' strings */
   struct subject subjects[SUBJECTS_MAX];

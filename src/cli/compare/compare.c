@@ -182,7 +182,8 @@ static int run_rounds(const struct comparison *comparison) {
 }
 
 static int compare(struct comparison *comparison) {
-  int status = trial_begin(&comparison->trial, "compare", ON_UV);
+  unsigned kinds = comparison->trial.wanted ? ON_UV | ON_FAST : ON_UV;
+  int status = trial_begin(&comparison->trial, "compare", kinds);
   if (status)
     return status;
   const char *parent = getenv("TMPDIR");
