@@ -1,0 +1,428 @@
+/*
+ * Gyre's native API.
+ *
+ * A function that can fail returns a negative errno value. The caller owns the memory of every
+ * timer, hook, task, watcher, wake-up, job and operation: zero it before its first use, keep it in
+ * place while it is active, and reach your own data from it with GYRE_CONTAINER_OF. Their sizes
+ * are fixed for good, and their fields are private unless marked. No callback runs from inside
+ * any function but gyre_run. One thread uses a loop at a time, except where a function says so.
+ */
+#ifndef GYRE_H
+#define GYRE_H
+
+#include <gyre/list.h>
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GYRE_API __attribute__((visibility("default")))
+
+struct statx;
+typedef struct gyre_loop gyre_loop;
+
+/* ---- The library ---- */
+
+GYRE_API const char *gyre_version(void);
+
+/* Why this thread's last gyre_loop_create, gyre_loop_fork or gyre_run failed, as a sentence. */
+GYRE_API const char *gyre_last_error(void);
+
+/* Replaces realloc and free for the whole library. Call it before anything else. */
+GYRE_API void gyre_set_allocator(void *(*resize)(void *, size_t), void (*release)(void *));
+GYRE_API void *gyre_realloc(void *memory, size_t size);
+GYRE_API void gyre_free(void *memory);
+
+/* CLOCK_MONOTONIC. */
+GYRE_API uint64_t gyre_clock_ns(void);
+
+/* ---- Loops ---- */
+
+typedef struct gyre_options {
+  size_t size;            /* sizeof(gyre_options), which lets the struct grow */
+  const char *backend;    /* a name or a path; NULL means $GYRE_BACKEND, or else "auto" */
+  const char *settings;   /* "name=value,...", applied on top of $GYRE_OPTIONS */
+  uint64_t clock_step_ns; /* the loop's time is rounded down to this; 0 leaves it exact */
+} gyre_options;
+
+typedef enum gyre_run_mode {
+  GYRE_RUN_DEFAULT, /* until nothing keeps the loop alive, or gyre_stop */
+  GYRE_RUN_ONCE,    /* one turn, which may wait */
+  GYRE_RUN_NOWAIT,  /* one turn, which does not */
+} gyre_run_mode;
+
+typedef enum gyre_phase {
+  GYRE_PHASE_TIMERS,
+  GYRE_PHASE_PENDING,
+  GYRE_PHASE_IDLE,
+  GYRE_PHASE_PREPARE,
+  GYRE_PHASE_POLL,
+  GYRE_PHASE_CHECK,
+  GYRE_PHASE_CLOSE,
+} gyre_phase;
+
+/* `options` may be NULL. */
+GYRE_API int gyre_loop_create(const gyre_options *options, gyre_loop **out);
+/* -EBUSY while an operation or a job awaits its callback, and inside the loop's own callbacks,
+ * except in a forked child that never returns from one. Anything else is forgotten, and must be
+ * zeroed before another loop uses it. NULL is ignored. */
+GYRE_API int gyre_loop_destroy(gyre_loop *loop);
+/* Gives a forked child's loop its own kernel objects now, rather than at its next run. Wake-ups
+ * that were sent until then count as the parent's, and are dropped. */
+GYRE_API int gyre_loop_fork(gyre_loop *loop);
+/* An epoll fd that is readable between runs while the poll phase has work. The loop owns it. */
+GYRE_API int gyre_loop_fd(gyre_loop *loop);
+/* The backend in use, and why it is. */
+GYRE_API const char *gyre_loop_backend(const gyre_loop *loop);
+GYRE_API const char *gyre_loop_backend_reason(const gyre_loop *loop);
+/* A setting's value. `fallback` is returned where nobody set it. */
+GYRE_API int64_t gyre_loop_setting(const gyre_loop *loop, const char *name, int64_t fallback);
+/* Keeps a signal blocked while the loop waits. */
+GYRE_API int gyre_loop_block_signal(gyre_loop *loop, int signal_number);
+
+/* Returns 1 if the loop is still alive, 0 if it is not, or an error if the backend broke. */
+GYRE_API int gyre_run(gyre_loop *loop, gyre_run_mode mode);
+/* Ends the current run, or the next one, after its turn. */
+GYRE_API void gyre_stop(gyre_loop *loop);
+GYRE_API bool gyre_alive(const gyre_loop *loop);
+/* How long an embedder may wait on gyre_loop_fd before it must run the loop. -1: no limit. */
+GYRE_API int64_t gyre_timeout_ns(gyre_loop *loop);
+/* The loop's cached time. It advances after the wait and before timers run. */
+GYRE_API uint64_t gyre_now_ns(const gyre_loop *loop);
+GYRE_API void gyre_update_time(gyre_loop *loop);
+
+/* ---- What keeps a loop alive ---- */
+
+/* The first field of everything that a loop calls back. */
+typedef struct gyre_source {
+  gyre_link link;
+  uint8_t kind;
+  uint8_t flags;
+  uint8_t state;
+  uint8_t reserved;
+  int32_t value;
+} gyre_source;
+
+/* An active source keeps its loop alive, unless it is unreferenced. That outlasts restarts. */
+GYRE_API void gyre_ref(gyre_loop *loop, gyre_source *source);
+GYRE_API void gyre_unref(gyre_loop *loop, gyre_source *source);
+GYRE_API bool gyre_active(const gyre_source *source);
+/* A counted reference that belongs to no source. */
+GYRE_API void gyre_hold(gyre_loop *loop);
+GYRE_API void gyre_unhold(gyre_loop *loop);
+
+/* ---- Timers ---- */
+
+typedef struct gyre_timer gyre_timer;
+typedef void (*gyre_timer_cb)(gyre_loop *loop, gyre_timer *timer);
+struct gyre_timer {
+  gyre_source source;
+  gyre_timer_cb callback;
+  uint64_t deadline_ns; /* may be read */
+};
+
+/* Fires once, `delay_ns` after the loop's cached time. Starting an active timer restarts it. */
+GYRE_API void gyre_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns,
+                               gyre_timer_cb callback);
+GYRE_API void gyre_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_ns,
+                                  gyre_timer_cb callback);
+GYRE_API void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer);
+/* In a timer's callback, walks the timers that this phase has yet to fire. NULL starts and ends. */
+GYRE_API gyre_timer *gyre_timer_next_due(gyre_loop *loop, const gyre_timer *previous);
+
+/* ---- Hooks and deferred tasks ---- */
+
+typedef struct gyre_hook gyre_hook;
+typedef void (*gyre_hook_cb)(gyre_loop *loop, gyre_hook *hook);
+struct gyre_hook {
+  gyre_source source;
+  gyre_hook_cb callback;
+};
+
+/* Runs in every idle, prepare or check phase, newest first. -EBUSY if it is already active. */
+GYRE_API int gyre_hook_start(gyre_loop *loop, gyre_hook *hook, gyre_phase phase,
+                             gyre_hook_cb callback);
+/* Runs once in the next pending phase, oldest first. Does nothing to an active hook. */
+GYRE_API void gyre_defer(gyre_loop *loop, gyre_hook *hook, gyre_hook_cb callback);
+/* Runs once in the next close phase, newest first, and after the callbacks of the operations that
+ * gyre_release_fd ended. That makes it the place to free memory. */
+GYRE_API void gyre_defer_close(gyre_loop *loop, gyre_hook *hook, gyre_hook_cb callback);
+GYRE_API void gyre_hook_stop(gyre_loop *loop, gyre_hook *hook);
+
+/* ---- Wake-ups from other threads ---- */
+
+typedef struct gyre_async gyre_async;
+typedef void (*gyre_async_cb)(gyre_loop *loop, gyre_async *async);
+struct gyre_async {
+  gyre_source source;
+  gyre_async_cb callback;
+  gyre_loop *loop;
+};
+
+GYRE_API void gyre_async_start(gyre_loop *loop, gyre_async *async, gyre_async_cb callback);
+/* Safe from any thread and from signal handlers. Sends that precede a callback merge into it.
+ * Does nothing unless the wake-up is active. */
+GYRE_API void gyre_async_send(gyre_async *async);
+GYRE_API void gyre_async_stop(gyre_loop *loop, gyre_async *async);
+
+/* ---- The worker pool, which all loops of a process share ---- */
+
+typedef struct gyre_job gyre_job;
+typedef void (*gyre_job_fn)(gyre_job *job);
+typedef void (*gyre_job_cb)(gyre_loop *loop, gyre_job *job, int status);
+struct gyre_job {
+  gyre_source source;
+  gyre_job_fn run;
+  gyre_job_cb callback;
+  gyre_loop *loop;
+};
+
+enum {
+  GYRE_JOB_SLOW = 1,  /* may block for long, as DNS does: it gets a thread beyond the pool's size */
+  GYRE_JOB_FILE = 2,  /* counts as a file operation */
+  GYRE_JOB_BRIEF = 4, /* waits for nothing but a disk, so it is sure to end */
+};
+
+/* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
+GYRE_API int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
+                             gyre_job_cb callback);
+/* For a job that the caller did itself: only calls `callback`, in the next poll phase. Does
+ * nothing to an active job. */
+GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback);
+/* -EBUSY once a worker has taken the job. */
+GYRE_API int gyre_job_cancel(gyre_job *job);
+/* At most 1,024 threads, 4 by default. The first job starts them. `name` may be NULL. */
+GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
+/* Whether a job submitted now would start without queueing, or behind nothing but brief jobs that
+ * more than one worker is free to run. Doing such a job yourself changes no order that is certain.
+ */
+GYRE_API bool gyre_pool_has_room(void);
+/* Finishes the jobs submitted so far and joins the workers. A later job starts them again, and one
+ * that another thread submits meanwhile waits for that. */
+GYRE_API void gyre_pool_shutdown(void);
+
+/* ---- Watchers: readiness of a file descriptor ---- */
+
+enum {
+  /* Events, with the values of poll(2). ERR and HUP are reported whether asked for or not. */
+  GYRE_IN = 0x1,
+  GYRE_PRI = 0x2,
+  GYRE_OUT = 0x4,
+  GYRE_ERR = 0x8,
+  GYRE_HUP = 0x10,
+  GYRE_RDHUP = 0x2000,
+  GYRE_EVENTS = 0xffff,
+  /* Modes. Without any, a watcher is level-triggered and as exact as epoll. */
+  GYRE_LAST = 1 << 26,     /* run after the poll phase's other callbacks */
+  GYRE_UNPINNED = 1 << 27, /* keep no reference to the file, so that it dies with the process */
+  GYRE_HINT = 1 << 28,     /* only the callback drains the fd, and it copes with EAGAIN: the loop
+                              neither checks the events again nor asks what kind of file it is */
+  GYRE_ONESHOT = 1 << 29,  /* silent after one callback, until started again */
+  GYRE_EDGE = 1 << 30,
+};
+
+typedef struct gyre_watcher gyre_watcher;
+/* `events` is negative if the fd cannot be watched. The watcher is then paused. With GYRE_HINT, a
+ * shortage of memory or of epoll watches is waited out instead. */
+typedef void (*gyre_watcher_cb)(gyre_loop *loop, gyre_watcher *watcher, int events);
+struct gyre_watcher {
+  gyre_source source;
+  gyre_watcher_cb callback;
+  int fd;          /* may be read */
+  uint32_t events; /* may be read */
+};
+
+/* Starts a watcher, or changes its events. An fd has one watcher per loop, or -EEXIST. */
+GYRE_API int gyre_watcher_start(gyre_loop *loop, gyre_watcher *watcher, int fd, uint32_t events,
+                                gyre_watcher_cb callback);
+/* Deactivates it without a syscall. It must still be stopped. */
+GYRE_API void gyre_watcher_pause(gyre_loop *loop, gyre_watcher *watcher);
+/* After this the fd may be closed and the watcher freed. */
+GYRE_API void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher);
+/* The active watcher of an fd, or NULL. */
+GYRE_API gyre_watcher *gyre_watcher_of(const gyre_loop *loop, int fd);
+/* 0 if epoll would accept the fd; else its error, such as -EPERM for a regular file. */
+GYRE_API int gyre_check_pollable(gyre_loop *loop, int fd);
+
+/* ---- Operations ---- */
+
+/* An operation's arguments, as <gyre/backend.h> describes them. */
+typedef struct gyre_request {
+  int kind;
+  int fd;
+  int flags;
+  unsigned mode;
+  void *buffer;
+  size_t length;
+  int64_t offset;
+  const void *name;
+  uint64_t backend_data;
+} gyre_request;
+
+typedef struct gyre_op gyre_op;
+/* `result` is what the syscall returns, or a negative errno value. It runs in the poll phase. */
+typedef void (*gyre_op_cb)(gyre_loop *loop, gyre_op *op, ssize_t result);
+struct gyre_op {
+  union {
+    gyre_source source;
+    gyre_job job;
+  };
+  gyre_op_cb callback;
+  gyre_link fd_link;
+  gyre_request request;
+  ssize_t result;
+  uint32_t progress;
+  uint32_t reserved[5];
+};
+
+/*
+ * Each of these returns 0 and calls back exactly once, or returns an error and never does: -EBUSY
+ * if `op` is active. Whatever an argument points to stays valid until the callback. Operations
+ * start in the next poll phase. Those that read one socket run in order, and so do those that
+ * write one. Only gyre_write raises SIGPIPE, as write(2) does. Every new fd is close-on-exec.
+ */
+
+/* The result is the events that hold. */
+GYRE_API int gyre_poll(gyre_loop *loop, gyre_op *op, int fd, uint32_t events, gyre_op_cb callback);
+/* These two make `fd` non-blocking, as the accepted socket is. `address` may be NULL in accept. */
+GYRE_API int gyre_accept(gyre_loop *loop, gyre_op *op, int fd, struct sockaddr *address,
+                         socklen_t *length, gyre_op_cb callback);
+GYRE_API int gyre_connect(gyre_loop *loop, gyre_op *op, int fd, const struct sockaddr *address,
+                          socklen_t length, gyre_op_cb callback);
+/* MSG_WAITALL and MSG_DONTWAIT are refused, here and in the two calls that take a msghdr. */
+GYRE_API int gyre_recv(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length, int flags,
+                       gyre_op_cb callback);
+GYRE_API int gyre_recvmsg(gyre_loop *loop, gyre_op *op, int fd, struct msghdr *message, int flags,
+                          gyre_op_cb callback);
+/* Sends every byte of at most 1,024 pieces. The sends queued on a stream socket in one turn leave
+ * in one syscall. A send that was cancelled part-way reports the bytes that left. */
+GYRE_API int gyre_send(gyre_loop *loop, gyre_op *op, int fd, const struct iovec *pieces,
+                       size_t count, gyre_op_cb callback);
+GYRE_API int gyre_sendmsg(gyre_loop *loop, gyre_op *op, int fd, const struct msghdr *message,
+                          int flags, gyre_op_cb callback);
+GYRE_API int gyre_shutdown(gyre_loop *loop, gyre_op *op, int fd, int how, gyre_op_cb callback);
+/* Releases the fd at once, waits for workers that still use it, and closes it. */
+GYRE_API int gyre_close(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
+GYRE_API int gyre_openat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
+                         mode_t mode, gyre_op_cb callback);
+/* An offset of -1 means the file's position. On a pipe, a terminal or a socket, reads run in order,
+ * and so do writes. They keep no order with receives and sends. */
+GYRE_API int gyre_read(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
+                       int64_t offset, gyre_op_cb callback);
+GYRE_API int gyre_write(gyre_loop *loop, gyre_op *op, int fd, const void *buffer, size_t length,
+                        int64_t offset, gyre_op_cb callback);
+GYRE_API int gyre_fsync(gyre_loop *loop, gyre_op *op, int fd, bool data_only, gyre_op_cb callback);
+GYRE_API int gyre_statx(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
+                        unsigned mask, struct statx *out, gyre_op_cb callback);
+/* Reaps a child through a pidfd. The result is a status as waitpid gives it. */
+GYRE_API int gyre_wait_process(gyre_loop *loop, gyre_op *op, pid_t pid, gyre_op_cb callback);
+
+/* The callback gets -ECANCELED, or the real result if that came first. -ENOENT if not active. */
+GYRE_API int gyre_cancel(gyre_loop *loop, gyre_op *op);
+/*
+ * Call this before close(2) on an fd that operations have used. It stops the fd's watcher and
+ * cancels its operations, and when it returns 0 the loop no longer holds the file. -EBUSY means
+ * that a worker or the kernel is still inside a file operation; gyre_close waits for that.
+ */
+GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
+
+/* ---- Immediate transfers: the result now, or -EAGAIN ---- */
+
+/* recv and sendmsg, as the loop counts them and a research backend may shorten them. They block if
+ * the socket does, unless `flags` has MSG_DONTWAIT. */
+GYRE_API ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags);
+GYRE_API ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
+                               int flags);
+
+/* Each gives what the blocking syscall would, if the kernel's caches hold the answer. Otherwise it
+ * gives -EAGAIN and has done nothing. A read at offset -1 needs the position to itself.
+ * Reads also give -EAGAIN above 512 KiB, and once they have copied 4 MiB in a turn. */
+GYRE_API int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags);
+GYRE_API ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
+                               int64_t offset);
+GYRE_API int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, unsigned mask,
+                            struct statx *out);
+GYRE_API int gyre_try_close(gyre_loop *loop, int fd);
+
+/* ---- Counters ---- */
+
+/* New fields go at the end. */
+typedef struct gyre_counters {
+  uint64_t turns;
+  uint64_t events;           /* callbacks of the poll phase */
+  uint64_t events_waiting;   /* those that were ready before the loop could sleep */
+  uint64_t idle_ns;          /* time asleep, since gyre_measure_idle */
+  uint64_t backend_calls;    /* syscalls of the backend: waits, submissions, changes of interest */
+  uint64_t backend_rebuilds; /* times the backend started afresh because the loop changed thread */
+  uint64_t submissions;      /* ring entries submitted */
+  uint64_t io_calls;         /* syscalls that the loop made to move data or to ask a cache */
+  uint64_t file_ops;
+  uint64_t file_ops_pooled; /* those that needed a worker */
+
+  /* These count only after gyre_measure_time. */
+  uint64_t phase_ns[GYRE_PHASE_CLOSE + 1]; /* by gyre_phase; the poll phase includes wait_ns */
+  uint64_t wait_ns;                        /* time in the backend's wait, asleep or not */
+  uint64_t callbacks;
+  uint64_t slowest_callback_ns;
+  uint64_t timers_fired;
+  uint64_t timer_late_ns; /* the sum, from each deadline to its callback */
+  uint64_t timer_late_max_ns;
+  uint64_t batches;        /* poll phases that had events */
+  uint64_t batched_events; /* and the events of them all */
+  uint64_t largest_batch;
+  uint64_t pool_jobs;    /* jobs and file operations that a worker has taken */
+  uint64_t pool_wait_ns; /* the sum of their times in its queue */
+  uint64_t pool_wait_max_ns;
+
+  /* These always count: the rounds of wake-ups among `events` that came with a job. */
+  uint64_t shared_events;
+  uint64_t shared_events_waiting;
+} gyre_counters;
+
+/* Fills the first `size` bytes of `out`. Fields that this release lacks read as 0. */
+GYRE_API void gyre_loop_counters(const gyre_loop *loop, gyre_counters *out, size_t size);
+/* Starts to count idle_ns, and to tell waiting events from those that ended a sleep. */
+GYRE_API void gyre_measure_idle(gyre_loop *loop);
+/* idle_ns, with the sleep under way. Safe from any thread. */
+GYRE_API uint64_t gyre_idle_ns(const gyre_loop *loop);
+/* Starts to time phases, callbacks and the pool's queue, from the next call of gyre_run. */
+GYRE_API int gyre_measure_time(gyre_loop *loop);
+/* Which callback took slowest_callback_ns, in words, or "". The loop owns the text. */
+GYRE_API const char *gyre_slowest_callback(const gyre_loop *loop);
+
+/* ---- Tracing, for layers on top of this API. $GYRE_TRACE switches it on ---- */
+
+typedef void (*gyre_function)(void);
+
+/* What a trace and gyre_slowest_callback say about a source. New fields go at the end. */
+typedef struct gyre_description {
+  const char *name; /* must outlast the callback */
+  gyre_function function;
+  const char *path; /* or NULL */
+  int fd;           /* or -1 */
+  int64_t result;   /* what the callback is about to get: a result, a status or events */
+} gyre_description;
+
+/* Amends a description, so that it names the layer's user in place of the layer. `function` comes
+ * in as the source's callback. For a job it may be called on a worker, just before `run`. */
+typedef void (*gyre_describer)(const gyre_source *source, gyre_description *description);
+GYRE_API void gyre_loop_set_describer(gyre_loop *loop, gyre_describer describer);
+
+/* Fixed when the loop is made. */
+GYRE_API bool gyre_loop_traced(const gyre_loop *loop);
+/* Shows work of your own as an operation. Both ends give the same `id` and `name`. */
+GYRE_API void gyre_trace_begin(gyre_loop *loop, const void *id, const char *name, int fd);
+GYRE_API void gyre_trace_end(gyre_loop *loop, const void *id, const char *name, int64_t result);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

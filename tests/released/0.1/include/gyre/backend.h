@@ -1,0 +1,132 @@
+/*
+ * The interface between the loop and a backend.
+ *
+ * A backend reports and never calls user code. It needs only `close`, `watch` and `wait`, because
+ * it may decline any piece of work, which the loop then does itself:
+ *   - a socket request by trying the call and waiting for readiness through `watch`;
+ *   - a file request on the worker pool;
+ *   - a watch in an epoll set, whose own fd the backend is asked to watch.
+ *
+ * The structs only grow at their ends, and `version` says how much of them a backend knows.
+ */
+#ifndef GYRE_BACKEND_H
+#define GYRE_BACKEND_H
+
+#include <gyre.h>
+
+#include <errno.h>
+#include <signal.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GYRE_BACKEND_VERSION 1
+
+/* As a result: "nothing was done; do it without me". */
+#define GYRE_DECLINED (-EOPNOTSUPP)
+
+/* A request's kind, and the fields that it uses beside `fd`. Decline kinds that you do not know. */
+enum {
+  GYRE_REQUEST_POLL = 1,     /* flags: events */
+  GYRE_REQUEST_ACCEPT,       /* buffer: sockaddr; name: its socklen_t, to be written; flags */
+  GYRE_REQUEST_CONNECT,      /* name: sockaddr; length */
+  GYRE_REQUEST_RECV,         /* buffer, length, flags */
+  GYRE_REQUEST_RECVMSG,      /* buffer: msghdr; flags */
+  GYRE_REQUEST_SEND,         /* name: iovecs; length: their number. Reaches a backend as SENDMSG */
+  GYRE_REQUEST_SENDMSG,      /* name: msghdr; flags */
+  GYRE_REQUEST_SHUTDOWN,     /* flags: how */
+  GYRE_REQUEST_WAIT_PROCESS, /* fd is a pidfd */
+  GYRE_REQUEST_CLOSE,
+  GYRE_REQUEST_OPENAT, /* name: path; flags, mode */
+  GYRE_REQUEST_READ,   /* buffer, length, offset */
+  GYRE_REQUEST_WRITE,  /* name: the bytes; length, offset */
+  GYRE_REQUEST_FSYNC,  /* flags: 1 for data only */
+  GYRE_REQUEST_STATX,  /* name: path; flags; mode: the mask; buffer: struct statx */
+};
+
+/* The loop, as a backend sees it. These may be called from inside any entry point. */
+typedef struct gyre_host gyre_host;
+struct gyre_host {
+  /* The events that hold on a watched fd. Or an error or GYRE_DECLINED, which ends the watch. */
+  void (*ready)(gyre_host *host, int fd, int events);
+  /* The one result of an accepted request. It may be GYRE_DECLINED. */
+  void (*complete)(gyre_host *host, gyre_request *request, ssize_t result);
+  /* A value from $GYRE_OPTIONS. Your own settings have a dot in their name: "mine.depth". */
+  int64_t (*setting)(gyre_host *host, const char *name, int64_t fallback);
+  /* Says why `open` fails, or what it found. */
+  void (*explain)(gyre_host *host, const char *text);
+  /* Add to backend_calls, backend_rebuilds and submissions. */
+  gyre_counters *counters;
+};
+
+/* A callback that the poll phase is about to run. */
+typedef struct gyre_event {
+  void *token;
+  int fd;         /* events with the same value keep their order, unless it is -1. The jobs of a
+                     pool of one thread share -2 */
+  bool may_delay; /* false for readiness, which is only true now, and in a run that never waits */
+} gyre_event;
+
+/* Make this the first field of your state. */
+typedef struct gyre_backend {
+  const struct gyre_backend_type *type;
+} gyre_backend;
+
+typedef struct gyre_backend_type {
+  unsigned version; /* GYRE_BACKEND_VERSION */
+  const char *name;
+
+  /* Allocates the state. The loop fills in `type`. */
+  int (*open)(gyre_host *host, gyre_backend **out);
+  /* Frees it, and first completes each request still held, declining it if need be. With `forked`
+   * the kernel objects are the parent's: drop them without using them, and complete nothing. */
+  void (*close)(gyre_backend *backend, bool forked);
+  /*
+   * Replaces the fd's `before` events by `events`, either of which may be 0. It is
+   * level-triggered unless GYRE_EDGE is set, and each call looks at readiness afresh. Events must
+   * be true when reported, unless GYRE_HINT is set. With GYRE_UNPINNED, hold no reference to the
+   * file outside `wait`. After `events` of 0, hold none at all. An error or GYRE_DECLINED leaves
+   * the watch as it was.
+   */
+  int (*watch)(gyre_backend *backend, int fd, uint32_t before, uint32_t events);
+  /* Reports all that is ready, waiting up to `timeout_ns` (-1: no limit) if nothing is, with the
+   * signal mask `mask` unless that is NULL. Returning early with 0 is fine, as on EINTR. */
+  int (*wait)(gyre_backend *backend, int64_t timeout_ns, const sigset_t *mask);
+
+  /* Optional, as a set of three. `submit` returns 0 or GYRE_DECLINED, and is followed by `wait` or
+   * `flush` before any user code runs. A socket has one reading and one writing request at most. */
+  int (*submit)(gyre_backend *backend, gyre_request *request);
+  /* Hastens the request's completion, with -ECANCELED if it has not happened yet. */
+  void (*cancel)(gyre_backend *backend, gyre_request *request);
+  /* The fd may be closed next. Returns when its requests, all cancelled before, have completed. */
+  void (*release_fd)(gyre_backend *backend, int fd);
+
+  /* Optional, for embedding: an fd that is readable while `wait` would report something. */
+  int (*pollable_fd)(gyre_backend *backend);
+  /* Optional: hands held-back work to the kernel, before an embedded loop's run returns. */
+  int (*flush)(gyre_backend *backend);
+
+  /* Optional: reorders a batch, and returns how many run now. The rest come again next turn.
+   * A loop that would have waited for an event runs the first one even if that is 0. */
+  size_t (*arrange)(gyre_backend *backend, gyre_event *events, size_t count);
+  /* Optional: how many of `length` bytes, at least 1, one transfer on a stream socket may move.
+   * `direction` is GYRE_IN or GYRE_OUT. It covers every send, and the reads that the loop makes
+   * itself, except where the program is owed a whole one: blocking sends, reads with flags, and
+   * fds that are watched for edges. */
+  size_t (*limit)(gyre_backend *backend, int fd, size_t length, int direction);
+} gyre_backend_type;
+
+/* A backend built as a shared object defines this. */
+GYRE_API extern const gyre_backend_type gyre_backend_plugin;
+
+/* Makes a backend available by its name. `type` must last. -EEXIST if the name is taken. */
+GYRE_API int gyre_backend_register(const gyre_backend_type *type);
+/* Opens a backend by name, by path or as "auto". A backend that wraps another calls this. */
+GYRE_API int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
