@@ -10,21 +10,19 @@
 enum { EXTRA_ROUNDS = 48, SURE_PER_ROUND = 4 };
 
 /* A child's copy of the fd would keep the ring alive, and every socket that it has a request on.
- * The queues are not mapped there. */
+ * The number stays taken until the child's loop closes it. */
 static void on_fork(struct process_hook *hook, enum process_event event) {
-  struct ring *ring = GYRE_CONTAINER_OF(hook, struct ring, fork_hook);
-  if (event != IN_FORKED_CHILD || !ring->exists)
-    return;
-  ring->exists = false;
-  close(ring->uring.ring_fd);
-  close(ring->lifeline_fd);
+  const struct ring *ring = GYRE_CONTAINER_OF(hook, struct ring, fork_hook);
+  if (event == IN_FORKED_CHILD && ring->exists)
+    dup3(ring->lifeline_fd, ring->uring.ring_fd, O_CLOEXEC);
 }
 
 static void ring_close(gyre_backend *backend, bool forked) {
   struct ring *ring = (struct ring *)backend;
   process_hook_remove(&ring->fork_hook);
-  if (forked) {
-    on_fork(&ring->fork_hook, IN_FORKED_CHILD);
+  if (forked && ring->exists) { /* the queues are not mapped here */
+    close(ring->uring.ring_fd);
+    close(ring->lifeline_fd);
   } else if (ring->tickets_held > 0 || ring->error) {
     ring_abandon(ring);
   } else {
