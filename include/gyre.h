@@ -386,7 +386,8 @@ GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
  *
  * Returns 1 if the call has been made inline, else 0 or an error. Only a read's or a write's memory
  * is used after that. A job that is neither starts once the backend has finished its fd's earlier
- * ones. Writes that the backend holds are finished when the process exits.
+ * writes, and a close awaits all of them. Writes that the backend holds are finished when the
+ * process exits.
  */
 GYRE_API int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
                                   const gyre_request *request, ssize_t *result, gyre_job_fn run,

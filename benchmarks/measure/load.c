@@ -131,6 +131,9 @@ static void open_connections(void) {
            (bytes > base_bytes ? bytes - base_bytes : 0) / (options.connections - OPENING_BATCH));
 }
 
+/* For each connection, so that a server which adapts to busy ones is measured after that. */
+enum { WARM_UP_REQUESTS = 8 };
+
 static void measure_window(void) {
   histogram_clear();
   replies = 0;
@@ -158,6 +161,6 @@ void run_load(unsigned port, bool spin) {
   open_connections();
   do
     exchange(0, options.connections, options.warm_up_ns);
-  while (replies < options.warm_up_count);
+  while (replies < options.warm_up_count || replies < WARM_UP_REQUESTS * options.connections);
   measure_window();
 }

@@ -47,6 +47,7 @@ struct loop {
   int spare_fd;         /* given up to turn connections away when fds run out */
   uint8_t socket_modes; /* for gyre_buffer_socket */
   bool batches_datagrams;
+  bool pins_connections; /* the ring_polls setting */
   bool held_by_handles;
   bool traced;
   bool running;

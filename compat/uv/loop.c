@@ -27,6 +27,7 @@ int uv_loop_init(uv_loop_t *outside) {
   loop->socket_modes =
       (gyre_loop_setting(loop->core, "multishot_recv", is_fast) && is_fast ? GYRE_READ_AHEAD : 0) |
       (gyre_loop_setting(loop->core, "coalesce_writes", is_fast) ? GYRE_WRITE_BEHIND : 0);
+  loop->pins_connections = gyre_loop_setting(loop->core, "ring_polls", 0);
   loop->batches_datagrams = is_fast;
   loop->traced = gyre_loop_traced(loop->core);
   gyre_loop_set_describer(loop->core, describe_for_libuv);

@@ -129,8 +129,9 @@ static uint32_t events_wanted(const struct stream *stream) {
 int stream_update(struct stream *stream) {
   gyre_watcher *watcher = &stream->watcher;
   uint32_t events = watcher->fd < 0 ? 0 : events_wanted(stream);
-  /* A parent expects its pipes to a child to have ended by the time it learns of the exit. */
-  uint32_t modes = GYRE_HINT | (stream->handle.type == UV_TCP ? 0 : GYRE_UNPINNED);
+  /* A parent expects a child's streams to have ended by the time it learns of the exit. */
+  bool pins = stream->handle.type == UV_TCP && loop_of(stream->handle.loop)->pins_connections;
+  uint32_t modes = GYRE_HINT | (pins ? 0 : GYRE_UNPINNED);
   if (events)
     return gyre_watcher_start(stream_core(stream), watcher, watcher->fd, events | modes, on_ready);
   gyre_watcher_pause(stream_core(stream), watcher);

@@ -147,6 +147,10 @@ typedef struct gyre_backend_type {
    * With it, a backend is offered those. Only the first call may fail. A receive must report every
    * byte that it takes, and take none once it has been cancelled. */
   int (*provide_buffer)(gyre_backend *backend, uint32_t id, void *bytes, uint32_t size);
+
+  /* While the backend has no watch and no request, the loop may wait in the epoll set of the
+   * watches that it declined, and not call `wait` at all. */
+  bool may_be_bypassed;
 } gyre_backend_type;
 
 /* A backend built as a shared object defines this. */

@@ -19,6 +19,7 @@ static const struct rule rules[] = {
     {"sqpoll", 0, 1, {NULL}},
     {"busy_poll_us", 0, 1000000, {NULL}},
     {"pin_ports", 0, 1, {NULL}},
+    {"ring_polls", 0, 1, {NULL}},
     {"no_iowait", 0, 1, {NULL}},
     {"multishot_poll", 0, 1, {NULL}},
     {"multishot_recv", 0, 1, {NULL}},

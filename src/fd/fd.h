@@ -55,6 +55,8 @@ struct fd_table {
   /* The side set: an epoll set for the watches that the backend declines. */
   gyre_backend *side;
   int side_fd;
+  size_t side_count;     /* its share of armed_count */
+  unsigned silent_looks; /* in a row, in which it had nothing */
   bool side_watched, side_ready;
   bool side_only; /* it has every watch, for an embedder: see loop/embed.c */
 };

@@ -116,7 +116,7 @@ void read_ahead_stop(gyre_loop *loop, int fd) {
 
 uint32_t read_ahead_reconcile(gyre_loop *loop, int fd, uint32_t events) {
   struct socket_buffer *socket = loop->sockets.buffers[fd];
-  const uint32_t telling = GYRE_IN | GYRE_HINT | GYRE_EDGE | GYRE_UNPINNED | GYRE_PRI | GYRE_RDHUP;
+  const uint32_t telling = GYRE_IN | GYRE_HINT | GYRE_EDGE | GYRE_PRI | GYRE_RDHUP;
   if (loop->fds.side_only || (events & telling) != (GYRE_IN | GYRE_HINT))
     read_ahead_stop(loop, fd);
   else if (!socket->is_receiving && loop->fds.entries[fd].small_receives == BUSY_AFTER)

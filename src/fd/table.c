@@ -68,7 +68,9 @@ bool fd_must_stay_unpinned(gyre_loop *loop, int fd, unsigned kinds) {
 }
 
 static void set_armed(gyre_loop *loop, struct fd_entry *entry, uint32_t events) {
-  loop->fds.armed_count += (size_t)(events != 0) - (size_t)(entry->armed != 0);
+  size_t change = (size_t)(events != 0) - (size_t)(entry->armed != 0);
+  loop->fds.armed_count += change;
+  loop->fds.side_count += entry->flags & FD_IN_SIDE ? change : 0;
   entry->armed = events;
   if (!events)
     entry->flags &= (uint16_t)~FD_IN_SIDE;

@@ -129,8 +129,9 @@ unsigned fs_facts(gyre_loop *loop, int fd, bool for_read) {
   unsigned mask = STATX_TYPE | MOUNT_ID_MASK |
                   (for_read ? STATX_INO | STATX_ATIME | STATX_MTIME | STATX_CTIME : 0);
   struct statx about;
-  loop->counters.io_calls += 2;
-  int flags = fcntl(fd, F_GETFL);
+  loop->counters.io_calls += 2 - for_read;
+  /* Stale flags would change only a read's route, but what a write does. */
+  int flags = for_read ? fs_recent_flags(loop, fd) : fcntl(fd, F_GETFL);
   if ((flags & O_NONBLOCK) ||
       statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask, &about) != 0 ||
       !S_ISREG(about.stx_mode) || !mount_is_local(fd, "", &about))

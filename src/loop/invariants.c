@@ -26,13 +26,14 @@ static void check_ready_queue(const gyre_loop *loop) {
 }
 
 static void check_fds(const gyre_loop *loop) {
-  size_t armed = 0, dirty = 0, in_flight = checked_length(&loop->ops.files_in_flight);
+  size_t armed = 0, in_side = 0, dirty = 0, in_flight = checked_length(&loop->ops.files_in_flight);
   size_t receiving = 0, held = 0;
   assert(in_flight == loop->ops.files_in_flight_count);
   for (size_t fd = 0; fd < loop->fds.count; fd++) {
     const struct fd_entry *entry = &loop->fds.entries[fd];
     const struct fd_ops *ops = fd_ops_at(loop, (int)fd);
     armed += entry->armed != 0;
+    in_side += entry->armed && (entry->flags & FD_IN_SIDE);
     dirty += (entry->flags & FD_DIRTY) != 0;
     assert(!entry->watcher ||
            (source_active(&entry->watcher->source) && entry->watcher->fd == (int)fd));
@@ -49,7 +50,7 @@ static void check_fds(const gyre_loop *loop) {
     dirty--;
   assert(dirty == 0);
   assert(receiving == loop->sockets.receiving && held <= loop->sockets.held_count);
-  assert(armed == loop->fds.armed_count);
+  assert(armed == loop->fds.armed_count && in_side == loop->fds.side_count);
   assert(in_flight == loop->ops.in_flight);
 }
 

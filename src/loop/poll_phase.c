@@ -10,6 +10,7 @@
 
 /* A loop that hops between threads would rebuild its ring for ever. */
 enum { REBUILDS_BEFORE_FALLBACK = 4 };
+enum { SILENT_LOOKS_MAX = 16 };
 enum { RETRY_NS = 10 * NS_PER_MS };
 
 #define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
@@ -72,13 +73,37 @@ static int ask_side(gyre_loop *loop, gyre_link *earlier) {
   while (earlier->next != &loop->ready)
     gyre_list_append(&others, gyre_list_pop(earlier));
   loop->fds.side_ready = false;
+  loop->fds.silent_looks = 0;
   int error = loop->fds.side->type->wait(loop->fds.side, 0, NULL);
   gyre_list_splice(&loop->ready, &others);
   return error;
 }
 
+/* Whether the side set has all that the loop waits for. The wake-up fd joins it once that is all
+ * that the backend has left. */
+static bool side_has_everything(gyre_loop *loop) {
+  const gyre_backend_type *type = loop->backend.main->type;
+  gyre_watcher *wake = &loop->run.wake_watcher;
+  if (loop->fds.side_count == 0 || loop->fds.armed_count > loop->fds.side_count + 1 ||
+      has_requests_in_flight(loop) || type->version < 2 || !type->may_be_bypassed)
+    return false;
+  if (!(wake->events & GYRE_UNPINNED)) {
+    gyre_watcher_start(loop, wake, wake->fd, wake->events | GYRE_UNPINNED, NULL);
+    fds_flush(loop);
+  }
+  return loop->fds.armed_count == loop->fds.side_count && loop->fds.entries[wake->fd].armed;
+}
+
+/* Waiting in the side set itself saves a syscall. But a ring that watches the set shows without any
+ * that it is still silent. */
 static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
   gyre_link *earlier = loop->ready.prev;
+  if ((timeout_ns != 0 || loop->fds.silent_looks < SILENT_LOOKS_MAX) && side_has_everything(loop)) {
+    int error = loop->fds.side->type->wait(loop->fds.side, has_ready(loop) ? 0 : timeout_ns, mask);
+    bool was_silent = timeout_ns == 0 && loop->ready.prev == earlier;
+    loop->fds.silent_looks = was_silent ? loop->fds.silent_looks + 1 : 0;
+    return error;
+  }
   int error = loop->backend.main->type->wait(loop->backend.main, timeout_ns, mask);
   return loop->fds.side_ready && !error ? ask_side(loop, earlier) : error;
 }

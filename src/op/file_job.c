@@ -4,10 +4,14 @@
  *
  * A job has no room for a request, so one that may reach the backend gets a carrier: an operation
  * of the loop's own. The backend stands in for workers. As many jobs as there are workers start at
- * once. Further ones, which would have queued, start together at the end of the phase and can be
- * cancelled until then. So do those whose callback has others behind it in the same poll phase.
+ * once. Further ones, which would have queued, start in groups, by the end of the poll phase or the
+ * start of the next, and can be cancelled until then. So do those whose callback has others behind
+ * it in the same poll phase.
  */
 #include "state.h"
+
+/* More would save little, and leave the disk idle while the callbacks run. */
+enum { START_TOGETHER = 8 };
 
 struct carrier {
   gyre_op op; /* `fd_link` is in file_jobs.carriers */
@@ -45,12 +49,18 @@ static void run_on_worker(gyre_job *job) {
   route_survey(&carrier->op);
 }
 
-/* The first carrier of the fd, or NULL. */
-static struct carrier *first_on_fd(const struct file_jobs *jobs, int fd) {
-  GYRE_LIST_EACH (link, &jobs->carriers)
-    if (carrier_at(link)->op.request.fd == fd)
-      return carrier_at(link);
-  return NULL;
+/* Whether a call must wait for a carrier of its fd that comes before `end`. The pool would have
+ * finished all but a few of those. And a kernel worker looks the fd up late, so a close that did
+ * not wait could come first. */
+static bool must_wait(const struct file_jobs *jobs, const gyre_request *request,
+                      const gyre_link *end) {
+  for (gyre_link *link = jobs->carriers.next; link != end; link = link->next) {
+    const gyre_request *earlier = &carrier_at(link)->op.request;
+    if (earlier->fd == request->fd &&
+        (request->kind == GYRE_REQUEST_CLOSE || access_of(earlier) == ACCESS_WRITES))
+      return true;
+  }
+  return false;
 }
 
 static void retire(gyre_loop *loop, struct carrier *carrier) {
@@ -64,18 +74,30 @@ static void retire(gyre_loop *loop, struct carrier *carrier) {
   jobs->waiting_count -= carrier->waits;
 }
 
+/* Starting one can end it, and with it others, so each search begins afresh. */
+static void start_waiting(gyre_loop *loop, int fd) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  for (gyre_link *link = jobs->carriers.next; link != &jobs->carriers; link = link->next) {
+    struct carrier *carrier = carrier_at(link);
+    if (!carrier->waits || carrier->op.request.fd != fd)
+      continue;
+    if (must_wait(jobs, &carrier->op.request, link))
+      return;
+    pthread_mutex_lock(&jobs->exit_hook.lock);
+    carrier->waits = false;
+    pthread_mutex_unlock(&jobs->exit_hook.lock);
+    jobs->waiting_count--;
+    route_to_pool(loop, &carrier->op);
+    link = &jobs->carriers;
+  }
+}
+
 static void end(gyre_loop *loop, struct carrier *carrier, int status) {
   struct file_jobs *jobs = &loop->ops.jobs;
   retire(loop, carrier);
   job_finish(loop, carrier->job, status);
-  struct carrier *next = jobs->waiting_count ? first_on_fd(jobs, carrier->op.request.fd) : NULL;
-  if (!next || !next->waits)
-    return;
-  pthread_mutex_lock(&jobs->exit_hook.lock);
-  next->waits = false;
-  pthread_mutex_unlock(&jobs->exit_hook.lock);
-  jobs->waiting_count--;
-  route_to_pool(loop, &next->op);
+  if (jobs->waiting_count > 0)
+    start_waiting(loop, carrier->op.request.fd);
 }
 
 static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
@@ -106,6 +128,7 @@ static bool cancel(gyre_loop *loop, gyre_job *job) {
 void file_jobs_start(gyre_loop *loop) {
   if (!has_own_backend(loop))
     return;
+  loop->ops.jobs.queued_count = 0;
   struct route_memo memo = EMPTY_ROUTE_MEMO;
   for (gyre_link *link; (link = gyre_list_pop(&loop->ops.jobs.queued));)
     route_to_backend(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), &memo);
@@ -233,9 +256,8 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   if (error)
     return error;
   flags |= GYRE_JOB_FILE;
-  /* A kernel worker looks the fd up late, so a close that did not wait could come first. */
   bool waits = jobs->count > 0 && !is_transfer(request) && has_own_backend(loop) &&
-               request->fd >= 0 && first_on_fd(jobs, request->fd);
+               request->fd >= 0 && must_wait(jobs, request, &jobs->carriers);
   gyre_request own = *request;
   ssize_t answer = (flags & GYRE_JOB_INLINE) && !waits ? route_try_inline(loop, &own) : WOULD_BLOCK;
   if (answer != WOULD_BLOCK) {
@@ -251,7 +273,8 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
     job_begin_elsewhere(loop, job, flags, callback);
     if (!waits)
       gyre_list_append(&jobs->queued, &carrier->op.source.link);
-    if (loop->run.running && (jobs->count > pool_size() || !gyre_list_empty(&loop->dispatching)))
+    if (loop->run.running && ++jobs->queued_count < START_TOGETHER &&
+        (jobs->count > pool_size() || !gyre_list_empty(&loop->dispatching)))
       return 0;
   }
   if (!gyre_list_empty(&jobs->queued))

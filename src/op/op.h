@@ -84,7 +84,7 @@ struct file_jobs {
   gyre_link carriers; /* in the order of submission, under the hook's lock */
   gyre_link queued;   /* those that have yet to take the route */
   gyre_link spare;
-  size_t count, waiting_count;
+  size_t count, queued_count, waiting_count;
   pthread_t submitter;
   struct process_hook exit_hook;
 };

@@ -134,4 +134,5 @@ const gyre_backend_type ring_backend = {
     .start = ring_start,
     .send_batch = ring_send_batch,
     .provide_buffer = ring_provide_buffer,
+    .may_be_bypassed = true,
 };

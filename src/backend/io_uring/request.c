@@ -28,7 +28,7 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
-  uint8_t entries = type->needs_fence ? 2 : 1;
+  uint8_t entries = type->uses_disk ? 2 : 1;
   if (!ring_make_room(ring, entries))
     return GYRE_DECLINED;
   struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
@@ -36,7 +36,7 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   struct ticket *ticket = &ring->tickets[index];
   ring->free_ticket = ticket->next_free;
   ring->tickets_held++;
-  ring->disk_requests += type->needs_fence;
+  ring->disk_requests += type->uses_disk;
   ticket->request = request;
   ticket->result = GYRE_DECLINED;
   ticket->awaited = entries;
@@ -57,7 +57,7 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
                             .next_free = ring->free_ticket};
   ring->free_ticket = index + 1;
   ring->tickets_held--;
-  ring->disk_requests -= request_type_of(request)->needs_fence;
+  ring->disk_requests -= request_type_of(request)->uses_disk;
   ring->completed = true;
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;

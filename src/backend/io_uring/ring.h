@@ -124,7 +124,7 @@ void send_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 struct request_type {
   bool (*suits)(const struct ring *ring, const gyre_request *request);
   void (*prepare)(struct io_uring_sqe *sqe, const gyre_request *request);
-  bool needs_fence; /* a kernel worker may hold its file */
+  bool uses_disk; /* so a kernel worker may hold its file, and no cancel hurries it */
 };
 
 /* types.c: NULL for a kind that the ring never takes. */

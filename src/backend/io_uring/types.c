@@ -128,11 +128,11 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(RECV_MULTISHOT, socket_suits, prepare_recv_multishot)
     ROW(RECVMSG, socket_suits, prepare_recvmsg)
     ROW(SENDMSG, socket_suits, prepare_sendmsg)
-    ROW(READ, read_suits, prepare_read, .needs_fence = true)
-    ROW(WRITE, write_suits, prepare_write, .needs_fence = true)
-    ROW(FSYNC, is_regular, prepare_fsync, .needs_fence = true)
-    ROW(READV, read_suits, prepare_readv, .needs_fence = true)
-    ROW(WRITEV, write_suits, prepare_writev, .needs_fence = true)
+    ROW(READ, read_suits, prepare_read, .uses_disk = true)
+    ROW(WRITE, write_suits, prepare_write, .uses_disk = true)
+    ROW(FSYNC, is_regular, prepare_fsync, .uses_disk = true)
+    ROW(READV, read_suits, prepare_readv, .uses_disk = true)
+    ROW(WRITEV, write_suits, prepare_writev, .uses_disk = true)
     ROW(STATX, file_suits, prepare_statx)
   case GYRE_REQUEST_POLL:         /* the loop asks for a watch */
   case GYRE_REQUEST_WAIT_PROCESS: /* likewise */
