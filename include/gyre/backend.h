@@ -34,6 +34,7 @@ enum {
   GYRE_FILE_DIRECT = 2,  /* O_DIRECT */
   GYRE_FILE_APPEND = 4,  /* O_APPEND */
   GYRE_FILE_MAPPED = 8, /* starting this read waits neither for the block map nor for the journal */
+  GYRE_FILE_IN_BOUNDS = 16, /* this read ends within the file */
 };
 
 /* In gyre_completion.flags. */

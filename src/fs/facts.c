@@ -124,10 +124,10 @@ static unsigned read_facts(gyre_loop *loop, int fd, const struct statx *about, i
              : 0;
 }
 
-unsigned fs_facts(gyre_loop *loop, int fd, bool for_read) {
+unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size) {
   /* Asking for a file's times makes the kernel keep finer ones, which costs its writers. */
   unsigned mask = STATX_TYPE | MOUNT_ID_MASK |
-                  (for_read ? STATX_INO | STATX_ATIME | STATX_MTIME | STATX_CTIME : 0);
+                  (for_read ? STATX_INO | STATX_SIZE | STATX_ATIME | STATX_MTIME | STATX_CTIME : 0);
   struct statx about;
   loop->counters.io_calls += 2 - for_read;
   /* Stale flags would change only a read's route, but what a write does. */
@@ -136,6 +136,7 @@ unsigned fs_facts(gyre_loop *loop, int fd, bool for_read) {
       statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask, &about) != 0 ||
       !S_ISREG(about.stx_mode) || !mount_is_local(fd, "", &about))
     return 0;
+  *size = about.stx_size;
   return GYRE_FILE_REGULAR | (flags & O_DIRECT ? GYRE_FILE_DIRECT : 0) |
          (flags & O_APPEND ? GYRE_FILE_APPEND : 0) |
          (for_read ? read_facts(loop, fd, &about, flags) : 0);

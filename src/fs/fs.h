@@ -39,7 +39,7 @@ int fs_recent_flags(gyre_loop *loop, int fd);
 /* facts.c */
 /* Beside the GYRE_FILE_ facts: a worker should make this read, and then call fs_survey. */
 enum { FILE_WANTS_SURVEY = 1 << 30 };
-unsigned fs_facts(gyre_loop *loop, int fd, bool for_read);
+unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size);
 /* It blocks. Its result is for fs_note_survey. */
 unsigned fs_survey(int fd);
 void fs_note_survey(gyre_loop *loop, int fd, unsigned findings);

@@ -282,7 +282,7 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   if (carrier)
     return 0;
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
-  if (has_backend && is_direct(loop, request))
+  if (has_backend && (access_of(request) == ACCESS_SYNCS || is_direct(loop, request)))
     flags |= GYRE_JOB_BRIEF;
   return gyre_job_submit(loop, job, flags, run, callback);
 }

@@ -48,11 +48,16 @@ void route_end(gyre_loop *loop, gyre_op *op) {
   op->progress &= ~(uint32_t)OP_SURVEYS;
 }
 
-static unsigned facts_of(gyre_loop *loop, int fd, enum data_access access,
+static unsigned facts_of(gyre_loop *loop, const gyre_request *request, enum data_access access,
                          struct route_memo *memo) {
-  if (memo->fd != fd || memo->access != access || (memo->facts & FILE_WANTS_SURVEY))
-    *memo = (struct route_memo){fd, access, fs_facts(loop, fd, access == ACCESS_READS)};
-  return memo->facts;
+  if (memo->fd != request->fd || memo->access != access || (memo->facts & FILE_WANTS_SURVEY)) {
+    *memo = (struct route_memo){request->fd, access};
+    memo->facts = fs_facts(loop, request->fd, access == ACCESS_READS, &memo->size);
+  }
+  bool is_in_bounds =
+      access == ACCESS_READS &&
+      add_saturating((uint64_t)request->offset, transfer_size(request)) <= memo->size;
+  return memo->facts | (is_in_bounds ? GYRE_FILE_IN_BOUNDS : 0);
 }
 
 static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
@@ -61,7 +66,7 @@ static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   if (loop->fds.side_only || !loop->backend.main->type->submit)
     return false;
   if (access != ACCESS_NONE && request->offset >= 0)
-    request->file_facts = facts_of(loop, request->fd, access, memo);
+    request->file_facts = facts_of(loop, request, access, memo);
   if (access != ACCESS_READS)
     return true;
   if (request->file_facts & FILE_WANTS_SURVEY) {

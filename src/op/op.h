@@ -94,6 +94,7 @@ struct route_memo {
   int fd;
   enum data_access access;
   unsigned facts;
+  uint64_t size;
 };
 #define EMPTY_ROUTE_MEMO                                                                           \
   { .fd = -1 }

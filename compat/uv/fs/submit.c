@@ -58,9 +58,9 @@ static unsigned allowed_routes(const struct loop *loop, const struct fs *fs) {
   const struct fd_use *use = fs->fd >= 0 && loop->fd_uses ? use_of(loop, fs->fd) : NULL;
   if (use && use->closes > 0)
     return 0;
-  /* An O_DIRECT transfer takes as long as on a worker, so it races a change as it would there. */
+  /* What the backend takes then goes to the disk, so it races a change as it would on a worker. */
   if (loop->file_changes > 0)
-    return fs->type == UV_FS_READ || fs->type == UV_FS_WRITE ? GYRE_JOB_BACKEND : 0;
+    return GYRE_JOB_BACKEND;
   bool needs_fd_alone = fs->type == UV_FS_CLOSE || (fs->type == UV_FS_READ && fs->offset < 0);
   return needs_fd_alone && use && use->requests > 0 ? 0 : GYRE_JOB_INLINE | GYRE_JOB_BACKEND;
 }

@@ -28,8 +28,7 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
-  uint8_t entries = type->uses_disk ? 2 : 1;
-  if (!ring_make_room(ring, entries))
+  if (!ring_make_room(ring, type->uses_disk ? 2 : 1))
     return GYRE_DECLINED;
   struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
   uint32_t index = ring->free_ticket - 1;
@@ -39,12 +38,13 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   ring->disk_requests += type->uses_disk;
   ticket->request = request;
   ticket->result = GYRE_DECLINED;
-  ticket->awaited = entries;
   if (request->fd >= 0)
     ring->watches[request->fd].requests++;
   type->prepare(sqe, request);
   sqe->user_data = request->backend_data = pack(TAG_REQUEST, ticket->generation, index);
-  if (entries > 1)
+  ticket->must_be_whole = type->uses_disk && (sqe->rw_flags & RWF_NOWAIT);
+  ticket->awaited = type->uses_disk && !ticket->must_be_whole ? 2 : 1;
+  if (ticket->awaited > 1)
     add_fence(ring, sqe, index);
   return 0;
 }
@@ -82,7 +82,8 @@ void request_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
     ring->host->complete_with(ring->host, ticket->request, &completion);
     return;
   }
-  if (cqe->user_data >> 48 == TAG_REQUEST)
+  if (cqe->user_data >> 48 == TAG_REQUEST &&
+      (!ticket->must_be_whole || (size_t)cqe->res == transfer_size(ticket->request)))
     ticket->result = cqe->res;
   if (--ticket->awaited == 0)
     finish_ticket(ring, index, &completion);

@@ -42,7 +42,8 @@ struct ticket {
   uint32_t next_free;
   int32_t result;
   uint16_t generation;
-  uint8_t awaited; /* completions: the request's, and its fence's */
+  uint8_t awaited;    /* completions: the request's, and its fence's */
+  bool must_be_whole; /* with RWF_NOWAIT, a short count only says where it would have waited */
 };
 
 struct fd_list {

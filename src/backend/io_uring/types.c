@@ -85,7 +85,11 @@ static void prepare_transfer(int opcode, struct io_uring_sqe *sqe, const gyre_re
                              const void *memory) {
   io_uring_prep_rw(opcode, sqe, request->fd, memory, (unsigned)request->length,
                    (uint64_t)request->offset);
-  sqe->flags = request->file_facts & GYRE_FILE_MAPPED ? 0 : IOSQE_ASYNC;
+  const unsigned goes_straight_to_disk = GYRE_FILE_MAPPED | GYRE_FILE_DIRECT | GYRE_FILE_IN_BOUNDS;
+  if (!(request->file_facts & GYRE_FILE_MAPPED))
+    sqe->flags = IOSQE_ASYNC;
+  else if ((request->file_facts & goes_straight_to_disk) == goes_straight_to_disk)
+    sqe->rw_flags = RWF_NOWAIT; /* no kernel worker takes it over, which saves its fence */
 }
 
 static void prepare_read(struct io_uring_sqe *sqe, const gyre_request *request) {
