@@ -23,6 +23,7 @@ static int usage(FILE *out, int status) {
   fputs("Usage: gyre check [OPTIONS] [PATTERN]\n"
         "Runs the conformance suite, or those of its programs that match, such as 'uv/*'.\n\n"
         "  --backend NAME      auto (the default), io_uring, epoll, shuffle, or a path\n"
+        "  --fast              the same as --set fast\n"
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
         "  --seed N            the seed of the shuffle backend\n",
         out);
