@@ -12,14 +12,15 @@
 
 /* More would save little, and leave the disk idle while the callbacks run. */
 enum { START_TOGETHER = 8 };
+/* More than a disk's queue holds. It bounds the searches of the list, and the spare carriers. */
+enum { CARRIERS_MAX = 1024 };
 
 struct carrier {
   gyre_op op; /* `fd_link` is in file_jobs.carriers */
   gyre_job *job;
-  gyre_job_fn run; /* NULL once the call was made at exit */
+  _Atomic(gyre_job_fn) run; /* NULL once a worker, or the exit hook, has taken it */
   ssize_t *result;
   bool waits; /* for the earlier carriers of its fd */
-  bool has_run;
 };
 
 static struct carrier *carrier_of(gyre_job *job) {
@@ -39,25 +40,43 @@ static bool is_transfer(const gyre_request *request) {
   return access_of(request) == ACCESS_READS || access_of(request) == ACCESS_WRITES;
 }
 
+/* A call that the loop knows nothing about, such as ftruncate. */
+static bool is_barrier(const gyre_request *request) {
+  return request->kind == 0;
+}
+
 /* ---- Carriers ---- */
+
+static void run_once(struct carrier *carrier) {
+  gyre_job_fn run = atomic_exchange(&carrier->run, NULL);
+  if (run)
+    run(carrier->job);
+}
 
 static void run_on_worker(gyre_job *job) {
   struct carrier *carrier = carrier_of(job);
-  if (carrier->run)
-    carrier->run(carrier->job);
-  carrier->has_run = true;
+  run_once(carrier);
   route_survey(&carrier->op);
 }
 
-/* Whether a call must wait for a carrier of its fd that comes before `end`. The pool would have
- * finished all but a few of those. And a kernel worker looks the fd up late, so a close that did
- * not wait could come first. */
+/* The pool would have finished all but a few earlier calls of the fd. And a kernel worker looks the
+ * fd up late, so a close that did not wait could come first. */
+static bool must_follow(const gyre_request *request, const gyre_request *earlier) {
+  if (request->kind == GYRE_REQUEST_CLOSE || is_barrier(earlier))
+    return true;
+  if (is_barrier(request))
+    return is_transfer(earlier);
+  return !is_transfer(request) && access_of(earlier) == ACCESS_WRITES;
+}
+
+/* Whether a call must wait for a carrier that comes before `end`. */
 static bool must_wait(const struct file_jobs *jobs, const gyre_request *request,
                       const gyre_link *end) {
+  if (request->fd < 0 || (jobs->barrier_count == 0 && is_transfer(request)))
+    return false;
   for (gyre_link *link = jobs->carriers.next; link != end; link = link->next) {
     const gyre_request *earlier = &carrier_at(link)->op.request;
-    if (earlier->fd == request->fd &&
-        (request->kind == GYRE_REQUEST_CLOSE || access_of(earlier) == ACCESS_WRITES))
+    if (earlier->fd == request->fd && must_follow(request, earlier))
       return true;
   }
   return false;
@@ -72,9 +91,10 @@ static void retire(gyre_loop *loop, struct carrier *carrier) {
   gyre_list_prepend(&jobs->spare, &carrier->op.fd_link);
   jobs->count--;
   jobs->waiting_count -= carrier->waits;
+  jobs->barrier_count -= is_barrier(&carrier->op.request);
 }
 
-/* Starting one can end it, and with it others, so each search begins afresh. */
+/* Starting one can end it, and with it others, and then the search begins afresh. */
 static void start_waiting(gyre_loop *loop, int fd) {
   struct file_jobs *jobs = &loop->ops.jobs;
   for (gyre_link *link = jobs->carriers.next; link != &jobs->carriers; link = link->next) {
@@ -87,8 +107,10 @@ static void start_waiting(gyre_loop *loop, int fd) {
     carrier->waits = false;
     pthread_mutex_unlock(&jobs->exit_hook.lock);
     jobs->waiting_count--;
+    size_t count = jobs->count;
     route_to_pool(loop, &carrier->op);
-    link = &jobs->carriers;
+    if (jobs->count != count)
+      link = &jobs->carriers;
   }
 }
 
@@ -102,7 +124,7 @@ static void end(gyre_loop *loop, struct carrier *carrier, int status) {
 
 static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
   struct carrier *carrier = carrier_of(job);
-  if (!carrier->has_run)
+  if (carrier->run)
     *carrier->result = carrier->op.result;
   end(loop, carrier, status);
 }
@@ -147,31 +169,36 @@ static struct carrier *first_change_in_flight(const struct file_jobs *jobs) {
   return NULL;
 }
 
+void file_jobs_claim(gyre_loop *loop) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  if (jobs->count == 0 || pthread_equal(jobs->thread, pthread_self()) || !has_own_backend(loop))
+    return;
+  pthread_mutex_lock(&jobs->exit_hook.lock);
+  jobs->thread = pthread_self();
+  pthread_mutex_unlock(&jobs->exit_hook.lock);
+}
+
 /* An exit would cancel what the backend holds, where the pool finishes its queue. Another thread
- * cannot wait for this loop's backend, so it makes the calls again, which changes nothing if they
- * were made: the caller is still owed each callback, and must have left the bytes alone. */
+ * cannot wait for this loop's backend, so it makes the calls that no worker has. One that the
+ * backend made too is no append, and the caller, still owed its callback, has left the bytes alone.
+ */
 static void finish_at_exit(struct process_hook *hook, enum process_event event) {
   gyre_loop *loop = GYRE_CONTAINER_OF(hook, gyre_loop, ops.jobs.exit_hook);
   struct file_jobs *jobs = &loop->ops.jobs;
   if (event != AT_EXIT || gyre_list_empty(&jobs->carriers))
     return;
-  bool is_own = pthread_equal(jobs->submitter, pthread_self());
-  if (is_own) {
+  if (pthread_equal(jobs->thread, pthread_self())) {
     file_jobs_start(loop);
     for (const struct carrier *next; (next = first_change_in_flight(jobs));)
       loop->backend.main->type->release_fd(loop->backend.main, next->op.request.fd);
-    gyre_pool_shutdown();
   }
+  gyre_pool_shutdown();
   GYRE_LIST_EACH (link, &jobs->carriers) {
-    struct carrier *carrier = carrier_at(link);
-    const gyre_request *request = &carrier->op.request;
-    if (carrier->waits && request->kind != GYRE_REQUEST_CLOSE) {
-      carrier->run(carrier->job);
-      carrier->run = NULL;
-    } else if (!is_own && access_of(request) >= ACCESS_WRITES) {
-      op_type_of(request)->blocking_call(request);
-    }
+    const gyre_request *request = &carrier_at(link)->op.request;
+    if (request->kind != GYRE_REQUEST_CLOSE && access_of(request) != ACCESS_READS)
+      run_once(carrier_at(link));
   }
+  gyre_pool_shutdown(); /* the loop's thread may have given it some of those meanwhile */
 }
 
 /* Like the jobs that the parent's workers have, these never call back in the child. */
@@ -212,13 +239,16 @@ static struct carrier *carry(gyre_loop *loop, const struct carrier *wanted,
   *carrier = *wanted;
   carrier->op.job = (gyre_job){{.kind = SOURCE_OP}, run_on_worker, finish_routed, loop};
   carrier->op.request = *request;
+  if (access_of(request) != ACCESS_NONE)
+    carrier->op.request.file_facts = 0;
   gyre_list_init(&carrier->op.source.link);
   pthread_mutex_lock(&jobs->exit_hook.lock);
-  jobs->submitter = pthread_self();
+  jobs->thread = pthread_self();
   gyre_list_append(&jobs->carriers, &carrier->op.fd_link);
   pthread_mutex_unlock(&jobs->exit_hook.lock);
   jobs->count++;
   jobs->waiting_count += carrier->waits;
+  jobs->barrier_count += is_barrier(request);
   loop->thread.cancel_elsewhere = cancel;
   return carrier;
 }
@@ -237,7 +267,7 @@ static bool is_direct(gyre_loop *loop, const gyre_request *request) {
 /* A backend copies a buffered read's cached bytes at once, as an inline call does. */
 static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned flags) {
   if (!(flags & GYRE_JOB_BACKEND) || !pool_has_room_for_two() ||
-      (!loop->run.running && loop->ops.jobs.count >= pool_size()))
+      loop->ops.jobs.count >= (loop->run.running ? CARRIERS_MAX : pool_size()))
     return false;
   if (access_of(request) == ACCESS_SYNCS)
     return true;
@@ -248,6 +278,31 @@ static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned
          (access_of(request) == ACCESS_READS && (flags & GYRE_JOB_INLINE));
 }
 
+/* For a job that must wait, and has no carrier to wait in. Afterwards the pool's queue keeps the
+ * order, unless an earlier job is still waiting to join it. */
+static bool await_backend(gyre_loop *loop, int fd) {
+  file_jobs_start(loop);
+  if (loop->backend.main->type->release_fd)
+    loop->backend.main->type->release_fd(loop->backend.main, fd);
+  GYRE_LIST_EACH (link, &loop->ops.jobs.carriers)
+    if (carrier_at(link)->op.request.fd == fd && carrier_at(link)->waits && carrier_at(link)->run)
+      return false;
+  return true;
+}
+
+/* A full group starts when the next job comes, so the last of a burst can always be cancelled. */
+static void enqueue(gyre_loop *loop, struct carrier *carrier) {
+  struct file_jobs *jobs = &loop->ops.jobs;
+  bool can_linger =
+      loop->run.running && (jobs->count > pool_size() || !gyre_list_empty(&loop->dispatching));
+  if (jobs->queued_count >= START_TOGETHER)
+    file_jobs_start(loop);
+  gyre_list_append(&jobs->queued, &carrier->op.source.link);
+  jobs->queued_count++;
+  if (!can_linger)
+    file_jobs_start(loop);
+}
+
 int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
                          const gyre_request *request, ssize_t *result, gyre_job_fn run,
                          gyre_job_cb callback) {
@@ -256,8 +311,8 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   if (error)
     return error;
   flags |= GYRE_JOB_FILE;
-  bool waits = jobs->count > 0 && !is_transfer(request) && has_own_backend(loop) &&
-               request->fd >= 0 && must_wait(jobs, request, &jobs->carriers);
+  bool waits =
+      jobs->count > 0 && has_own_backend(loop) && must_wait(jobs, request, &jobs->carriers);
   gyre_request own = *request;
   ssize_t answer = (flags & GYRE_JOB_INLINE) && !waits ? route_try_inline(loop, &own) : WOULD_BLOCK;
   if (answer != WOULD_BLOCK) {
@@ -272,15 +327,13 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   if (carrier) {
     job_begin_elsewhere(loop, job, flags, callback);
     if (!waits)
-      gyre_list_append(&jobs->queued, &carrier->op.source.link);
-    if (loop->run.running && ++jobs->queued_count < START_TOGETHER &&
-        (jobs->count > pool_size() || !gyre_list_empty(&loop->dispatching)))
-      return 0;
+      enqueue(loop, carrier);
+    return 0;
   }
+  if (waits && !await_backend(loop, request->fd))
+    return -ENOMEM;
   if (!gyre_list_empty(&jobs->queued))
     file_jobs_start(loop);
-  if (carrier)
-    return 0;
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
   if (has_backend && (access_of(request) == ACCESS_SYNCS || is_direct(loop, request)))
     flags |= GYRE_JOB_BRIEF;

@@ -84,8 +84,8 @@ struct file_jobs {
   gyre_link carriers; /* in the order of submission, under the hook's lock */
   gyre_link queued;   /* those that have yet to take the route */
   gyre_link spare;
-  size_t count, queued_count, waiting_count;
-  pthread_t submitter;
+  size_t count, queued_count, waiting_count, barrier_count;
+  pthread_t thread; /* the last to use the loop while it had carriers */
   struct process_hook exit_hook;
 };
 
@@ -181,6 +181,8 @@ void files_forget_pool(gyre_loop *loop);
 
 /* file_job.c */
 void file_jobs_start(gyre_loop *loop);
+/* Tells the exit hook that the loop is this thread's now. */
+void file_jobs_claim(gyre_loop *loop);
 void file_jobs_leave_parent(gyre_loop *loop);
 void file_jobs_free(gyre_loop *loop);
 

@@ -41,6 +41,7 @@ static bool is_awaited(const gyre_loop *loop) {
 }
 
 void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
+  job->run = NULL;
   job->callback = callback;
   job->loop = loop;
   job->source.value = 0;
@@ -68,7 +69,7 @@ void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb c
 
 int gyre_job_cancel(gyre_job *job) {
   if (!pool_withdraw(job)) {
-    gyre_loop *loop = source_active(&job->source) ? job->loop : NULL;
+    gyre_loop *loop = !job->run && source_active(&job->source) ? job->loop : NULL;
     return loop && loop->thread.cancel_elsewhere && loop->thread.cancel_elsewhere(loop, job)
                ? 0
                : -EBUSY;

@@ -1,6 +1,31 @@
 /* Requests in flight: their submission, cancellation and completion. */
 #include "ring.h"
 
+#include <stdatomic.h>
+
+/* A kernel worker that sleeps while work is queued has the submitting thread make another, and
+ * interrupts that thread's syscall to do so. So a thread, whatever rings it has, gives the workers
+ * one request at a time. Threads hash modulo this. A collision only declines more. */
+enum { WORKER_SLOTS = 64 };
+static _Atomic(const gyre_request *) worker_slots[WORKER_SLOTS];
+
+static _Atomic(const gyre_request *) *worker_slot(const struct ring *ring) {
+  return &worker_slots[ring->owner % WORKER_SLOTS];
+}
+
+/* A mapped read that is buffered waits for its pages, and one in bounds is made with RWF_NOWAIT. */
+static bool may_need_worker(const struct request_type *type, const gyre_request *request) {
+  if (!type->uses_disk)
+    return request->kind == GYRE_REQUEST_STATX;
+  return !(request->file_facts & GYRE_FILE_MAPPED) ||
+         (request->file_facts & (GYRE_FILE_DIRECT | GYRE_FILE_IN_BOUNDS)) == GYRE_FILE_DIRECT;
+}
+
+static bool take_worker_slot(const struct ring *ring, const gyre_request *request) {
+  const gyre_request *none = NULL;
+  return atomic_compare_exchange_strong(worker_slot(ring), &none, request);
+}
+
 /* A kernel worker lets go of a file some time after it has posted the result. Until then the file
  * keeps its locks and cannot be run. A no-op that is linked behind the request completes later. */
 static void add_fence(struct ring *ring, struct io_uring_sqe *sqe, uint32_t index) {
@@ -28,7 +53,8 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
-  if (!ring_make_room(ring, type->uses_disk ? 2 : 1))
+  if (!ring_make_room(ring, type->uses_disk ? 2 : 1) ||
+      (may_need_worker(type, request) && !take_worker_slot(ring, request)))
     return GYRE_DECLINED;
   struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
   uint32_t index = ring->free_ticket - 1;
@@ -59,6 +85,8 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
   ring->tickets_held--;
   ring->disk_requests -= request_type_of(request)->uses_disk;
   ring->completed = true;
+  if (atomic_load_explicit(worker_slot(ring), memory_order_relaxed) == request)
+    *worker_slot(ring) = NULL;
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
   if (request->kind == GYRE_REQUEST_RECV_MULTISHOT)
