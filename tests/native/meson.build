@@ -54,10 +54,10 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
   dependencies: native_tools,
 )]]
 
-foreach name : ['caches', 'files', 'hazards_files']
+foreach name : ['builtin_file_route', 'caches', 'files', 'hazards_files']
   program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
     link_whole: name == 'hazards_files' ? file_hazards : [],
-    kwargs: native_install,
+    kwargs: name.startswith('builtin_') ? {} : native_install,
   )
   native_tests += [['native-' + name, program]]
 endforeach

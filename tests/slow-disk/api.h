@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-enum { MAX_REQUESTS = 4 };
+enum { FEW_REQUESTS = 4, MAX_REQUESTS = 384 };
 
 struct request {
   enum { OPEN, CLOSE, READ, WRITE, FSYNC, FDATASYNC } kind;
@@ -25,5 +25,7 @@ const char *api_start(void (*tick)(void));
 void api_run(struct request *requests, size_t count);
 /* Runs the loop for one turn, which may wait. */
 void api_turn(void);
+/* How many bytes the ring has read, or -1 if there is none or the API does not tell. */
+ssize_t api_ring_bytes(void);
 
 #endif

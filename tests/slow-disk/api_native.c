@@ -75,3 +75,10 @@ void api_turn(void) {
   if (gyre_run(the_loop, GYRE_RUN_ONCE) < 0)
     errx(EXIT_FAILURE, "%s", gyre_last_error());
 }
+
+ssize_t api_ring_bytes(void) {
+  gyre_counters counters;
+  gyre_loop_counters(the_loop, &counters, sizeof counters);
+  bool has_ring = strcmp(gyre_loop_backend(the_loop), "io_uring") == 0;
+  return has_ring ? (ssize_t)counters.backend_bytes_read : -1;
+}

@@ -8,6 +8,7 @@
 
 static uv_loop_t loop;
 static uv_timer_t timer;
+static uv_idle_t starter;
 static void (*on_tick)(void);
 static size_t in_flight;
 
@@ -25,6 +26,7 @@ const char *api_start(void (*tick)(void)) {
   on_tick = tick;
   check(uv_loop_init(&loop));
   check(uv_timer_init(&loop, &timer));
+  check(uv_idle_init(&loop, &starter));
   check(uv_timer_start(&timer, on_timer, 1, 1));
   const char *(*backend_of)(const uv_loop_t *) = dlsym(RTLD_DEFAULT, "gyre_uv_backend");
   return backend_of ? backend_of(&loop) : "libuv";
@@ -56,16 +58,32 @@ static int start(uv_fs_t *fs, const struct request *request) {
   abort();
 }
 
-void api_run(struct request *requests, size_t count) {
-  uv_fs_t fs[MAX_REQUESTS];
-  for (in_flight = 0; in_flight < count; in_flight++) {
-    fs[in_flight].data = &requests[in_flight];
-    check(start(&fs[in_flight], &requests[in_flight]));
+static void start_all(uv_idle_t *handle) {
+  static uv_fs_t fs[MAX_REQUESTS];
+  struct request *requests = handle->data;
+  check(uv_idle_stop(handle));
+  for (size_t i = 0; i < in_flight; i++) {
+    fs[i].data = &requests[i];
+    check(start(&fs[i], &requests[i]));
   }
+}
+
+/* Outside a callback, the drop-in would give all but a few to the pool. */
+void api_run(struct request *requests, size_t count) {
+  starter.data = requests;
+  in_flight = count;
+  if (count <= FEW_REQUESTS)
+    start_all(&starter);
+  else
+    check(uv_idle_start(&starter, start_all));
   while (in_flight)
     api_turn();
 }
 
 void api_turn(void) {
   uv_run(&loop, UV_RUN_ONCE);
+}
+
+ssize_t api_ring_bytes(void) {
+  return -1;
 }

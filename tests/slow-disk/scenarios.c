@@ -26,13 +26,17 @@
 /* A file is EXTENTS single blocks with holes between them, so its block map takes many blocks of
  * the disk. The PROBES are far enough apart that each needs another one of those. */
 enum { BLOCK = 4096, WORDS = BLOCK / sizeof(uint64_t), STRIDE = 4 * BLOCK, EXTENTS = 4096 };
-enum { PROBES = 2 * MAX_REQUESTS, WARM_ROUNDS = 64, PAUSE_TICKS = 300, TIME_LIMIT_S = 30 };
+enum { PROBES = 2 * FEW_REQUESTS, WARM_ROUNDS = 64, PAUSE_TICKS = 300, TIME_LIMIT_S = 30 };
+enum { TRUSTED_EXTENTS = 1024, WARM_TICKS = 10, MAPPING_TICKS = 3000 };
 
 static const char *device, *type, *mount_point;
 static struct control *control;
 static _Alignas(BLOCK) uint64_t blocks[MAX_REQUESTS][WORDS];
 /* Part of every word of a file. It is 0 in "read", and new in each run that writes. */
 static uint64_t stamp;
+/* The file that is read. A loop never trusts a block map as large as the first one's. */
+static const char *read_path = "read";
+static int extents = EXTENTS;
 
 #define CHECK(call)                                                                                \
   do {                                                                                             \
@@ -70,7 +74,7 @@ static void end_holding(void) {
 /* ---- Bytes ---- */
 
 static off_t probe_offset(int probe) {
-  return (off_t)((probe + 1) * (EXTENTS / PROBES) - 1) * STRIDE;
+  return (off_t)((probe + 1) * (extents / PROBES) - 1) * STRIDE;
 }
 
 static uint64_t word_at(off_t offset, size_t index) {
@@ -126,7 +130,7 @@ static void close_file(int fd) {
 /* Reads or writes a block at each offset, all at once. */
 static void transfer(int kind, int fd, const off_t *offsets, size_t count) {
   struct request requests[MAX_REQUESTS];
-  memset(blocks, 0, sizeof blocks);
+  memset(blocks, 0, count * BLOCK);
   for (size_t i = 0; i < count; i++) {
     requests[i] = (struct request){
         .kind = kind, .fd = fd, .buffer = (char *)blocks[i], .length = BLOCK, .offset = offsets[i]};
@@ -147,9 +151,9 @@ static void transfer_probes(int kind, int fd) {
   off_t offsets[PROBES];
   for (int probe = 0; probe < PROBES; probe++)
     offsets[probe] = probe_offset(probe);
-  for (int probe = 0; probe < MAX_REQUESTS; probe++)
+  for (int probe = 0; probe < FEW_REQUESTS; probe++)
     transfer(kind, fd, &offsets[probe], 1);
-  transfer(kind, fd, &offsets[MAX_REQUESTS], MAX_REQUESTS);
+  transfer(kind, fd, &offsets[FEW_REQUESTS], FEW_REQUESTS);
 }
 
 static void transfer_probes_held(int kind, int fd) {
@@ -158,12 +162,36 @@ static void transfer_probes_held(int kind, int fd) {
   end_holding();
 }
 
+/* The ring takes several reads together only from a file that is GYRE_FILE_MAPPED. */
+static bool can_see_mapping(void) {
+  return api_ring_bytes() >= 0 && (strcmp(type, "ext4") == 0 || strcmp(type, "xfs") == 0);
+}
+
+static void read_until_mapped(int fd) {
+  static const off_t start[FEW_REQUESTS] = {0};
+  for (unsigned begun = control->ticks; control->ticks - begun < MAPPING_TICKS;) {
+    ssize_t before = api_ring_bytes();
+    transfer(READ, fd, start, FEW_REQUESTS);
+    if (can_see_mapping() ? api_ring_bytes() - before == (ssize_t)FEW_REQUESTS * BLOCK
+                          : control->ticks - begun >= WARM_TICKS)
+      return;
+  }
+  errx(EXIT_FAILURE, "the file never became mapped, so nothing was tested");
+}
+
 /* Brings the probes' part of the block map into memory, and gives the loop a history of quick
  * requests on this file. */
-static int open_warm(const char *path, int kind) {
-  int fd = open_file(path, (kind == READ ? O_RDONLY : O_WRONLY) | O_DIRECT);
+static int open_warm(int kind) {
+  if (kind == READ) {
+    read_path = "trusted";
+    extents = TRUSTED_EXTENTS;
+  }
+  int fd = kind == READ ? open_file(read_path, O_RDONLY | O_DIRECT)
+                        : open_file("written", O_WRONLY | O_DIRECT);
   for (int round = 0; round < WARM_ROUNDS; round++)
     transfer_probes(kind, fd);
+  if (kind == READ)
+    read_until_mapped(fd);
   return fd;
 }
 
@@ -176,7 +204,7 @@ static void pause_program(void) {
 /* ---- A block map that is not in memory ---- */
 
 static void read_file_cold(int flags) {
-  int fd = open_file("read", flags);
+  int fd = open_file(read_path, flags);
   transfer_probes_held(READ, fd);
   close_file(fd);
 }
@@ -190,12 +218,12 @@ static void read_buffered(void) {
 }
 
 static void read_after_start(void) {
-  static const off_t start[MAX_REQUESTS] = {0, STRIDE, 2 * STRIDE, 3 * STRIDE};
+  static const off_t start[FEW_REQUESTS] = {0, STRIDE, 2 * STRIDE, 3 * STRIDE};
   int fd = open_file("read", O_RDONLY | O_DIRECT);
   for (int round = 0; round < WARM_ROUNDS; round++) {
-    for (int i = 0; i < MAX_REQUESTS; i++)
+    for (int i = 0; i < FEW_REQUESTS; i++)
       transfer(READ, fd, &start[i], 1);
-    transfer(READ, fd, start, MAX_REQUESTS);
+    transfer(READ, fd, start, FEW_REQUESTS);
   }
   transfer_probes_held(READ, fd);
   close_file(fd);
@@ -203,7 +231,7 @@ static void read_after_start(void) {
 
 /* The file stays open. Only ext3 and ext4 can be told to forget an open file's block map. */
 static void read_after_eviction(void) {
-  int fd = open_warm("read", READ);
+  int fd = open_warm(READ);
   int device_fd;
   CHECK(syncfs(fd));
   if (ioctl(fd, EXT4_IOC_CLEAR_ES_CACHE) != 0 && strncmp(type, "ext", 3) == 0)
@@ -218,7 +246,7 @@ static void read_after_eviction(void) {
 
 /* Every file system forgets the map. The file comes back with its device, inode and fd numbers. */
 static void read_after_remount(void) {
-  close_file(open_warm("read", READ));
+  close_file(open_warm(READ));
   unmount_disk();
   mount_disk();
   pause_program();
@@ -239,6 +267,37 @@ static void overwrite_cold(void) {
 
 static void write_new_blocks(void) {
   write_file_cold("new", O_CREAT | O_TRUNC);
+}
+
+/* ---- A block map that is trusted, and more reads than the disk's queue holds ---- */
+
+static void read_mapped(void) {
+  int fd = open_warm(READ);
+  transfer_probes_held(READ, fd);
+  close_file(fd);
+}
+
+static void read_deeply(int flags) {
+  off_t offsets[MAX_REQUESTS];
+  for (int i = 0; i < MAX_REQUESTS; i++)
+    offsets[i] = (off_t)(i + 1) * STRIDE;
+  int fd = open_file("dense", flags);
+  read_until_mapped(fd);
+  ssize_t before = api_ring_bytes();
+  begin_holding();
+  transfer(READ, fd, offsets, MAX_REQUESTS);
+  end_holding();
+  if (can_see_mapping() && api_ring_bytes() - before <= (ssize_t)FEW_REQUESTS * BLOCK)
+    errx(EXIT_FAILURE, "the reads were not mapped, so nothing was tested");
+  close_file(fd);
+}
+
+static void read_deep_direct(void) {
+  read_deeply(O_RDONLY | O_DIRECT);
+}
+
+static void read_deep_buffered(void) {
+  read_deeply(O_RDONLY);
 }
 
 /* ---- The journal ---- */
@@ -281,13 +340,13 @@ static void transfer_during_commit(int kind, int fd) {
 }
 
 static void read_with_atime_due(void) {
-  int fd = open_warm("read", READ);
+  int fd = open_warm(READ);
   transfer_during_commit(READ, fd);
   close_file(fd);
 }
 
 static void write_with_mtime_due(void) {
-  int fd = open_warm("written", WRITE);
+  int fd = open_warm(WRITE);
   renew_stamp();
   transfer_during_commit(WRITE, fd);
   struct stat status;
@@ -300,11 +359,11 @@ static void write_with_mtime_due(void) {
 
 /* ---- The program ---- */
 
-static void make_fragmented(const char *path) {
+static void make_file(const char *path, int count, off_t stride) {
   int fd;
   CHECK(fd = open(path, O_WRONLY | O_CREAT | O_EXCL, 0600));
-  CHECK(ftruncate(fd, (off_t)EXTENTS * STRIDE));
-  for (off_t offset = 0; offset < (off_t)EXTENTS * STRIDE; offset += STRIDE) {
+  CHECK(ftruncate(fd, count * stride));
+  for (off_t offset = 0; offset < count * stride; offset += stride) {
     fill_block(blocks[0], offset);
     CHECK(pwrite(fd, blocks[0], BLOCK, offset));
   }
@@ -313,8 +372,10 @@ static void make_fragmented(const char *path) {
 }
 
 static void make_files(void) {
-  make_fragmented("read");
-  make_fragmented("written");
+  make_file("read", EXTENTS, STRIDE);
+  make_file("trusted", TRUSTED_EXTENTS, STRIDE);
+  make_file("written", EXTENTS, STRIDE);
+  make_file("dense", EXTENTS, BLOCK);
 }
 
 static const struct scenario {
@@ -328,6 +389,9 @@ static const struct scenario {
     {"read-after-eviction", read_after_eviction},
     {"read-after-remount", read_after_remount},
     {"read-buffered", read_buffered, "cached_files=0"},
+    {"read-mapped", read_mapped},
+    {"read-deep-direct", read_deep_direct},
+    {"read-deep-buffered", read_deep_buffered, "cached_files=0"},
     {"read-atime-due", read_with_atime_due},
     {"write-cold", overwrite_cold},
     {"write-new-blocks", write_new_blocks},
