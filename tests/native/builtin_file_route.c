@@ -4,6 +4,7 @@
 
 #include <gyre/backend.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 
 enum { DEPTH = 32, WORKERS = 4, TRUST_MS = 100, ROUTES = GYRE_JOB_INLINE | GYRE_JOB_BACKEND };
 
@@ -221,6 +222,28 @@ TEST(a_pool_of_one_gets_every_job) {
   end();
 }
 
+static void write_without_new_threads(void) {
+  enum { NOBODY = 65534 };
+  begin();
+  submit(0, 0); /* starts the pool */
+  run();
+  assert_true(getuid() != 0 || setuid(NOBODY) == 0); /* the limit does not bind root */
+  assert_ok(setrlimit(RLIMIT_NPROC, &(struct rlimit){0, 0}));
+  uint64_t submissions[3];
+  for (size_t i = 0; i < COUNT_OF(submissions); i++) {
+    submit(0, GYRE_REQUEST_WRITE);
+    run();
+    assert_int_equal(jobs[0].result, BLOCK_BYTES);
+    submissions[i] = counters().submissions;
+  }
+  assert_int_equal(counters().backend_bytes_written, 0);
+  assert_int_equal(submissions[2], submissions[0]);
+}
+
+TEST(hazard_27_the_ring_is_asked_only_once_for_a_worker_that_it_cannot_make) {
+  run_in_child(write_without_new_threads);
+}
+
 /* ---- Cancelling, and order ---- */
 
 static int burst;
@@ -342,6 +365,27 @@ TEST(exit_makes_the_waiting_calls_in_order) {
   run_in_child(exit_with_waiting_jobs);
   assert_int_equal(stat_of("file").st_size, BLOCK_BYTES);
   run_in_child(exit_elsewhere_with_waiting_jobs);
+  assert_int_equal(stat_of("file").st_size, BLOCK_BYTES);
+}
+
+static void write_and_exit(gyre_loop *unused UNUSED, gyre_job *job UNUSED, int status UNUSED) {
+  submit(0, GYRE_REQUEST_WRITE);
+  assert_int_equal(last_facts, 0);
+  exit_now();
+}
+
+static void exit_before_another_callback(void) {
+  static gyre_job posts[2];
+  begin();
+  assert_ok(ftruncate(file, 0));
+  last_facts = 0;
+  gyre_job_post(loop, &posts[0], 0, write_and_exit);
+  gyre_job_post(loop, &posts[1], 0, write_and_exit);
+  run();
+}
+
+TEST(exit_makes_a_write_that_has_yet_to_start) {
+  run_in_child(exit_before_another_callback);
   assert_int_equal(stat_of("file").st_size, BLOCK_BYTES);
 }
 

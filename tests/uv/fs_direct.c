@@ -577,6 +577,7 @@ TEST(a_forked_child_leaves_the_requests_to_its_parent) {
 
 /* libuv's child can inherit a lock that a worker holds, so the workers get time to finish. */
 TEST(a_forked_child_can_use_a_loop_that_awaits_callbacks) {
+  since_libuv(52);
   create(0);
   write_and_await_the_file();
   sleep_ms(100);
@@ -611,7 +612,7 @@ TEST(an_embedder_hears_of_every_request) {
     start_writes();
     assert_ok(uv_fs_fsync(loop, begin(next_call), file, record));
     while (uv_run(loop, UV_RUN_NOWAIT))
-      assert_int_equal(epoll_wait(set, &event, 1, 20000), 1);
+      assert_int_equal(TEMP_FAILURE_RETRY(epoll_wait(set, &event, 1, 20000)), 1);
     assert_transfers();
   }
   close_both((int[]){set, file});

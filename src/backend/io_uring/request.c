@@ -7,9 +7,12 @@
  * interrupts that thread's syscall to do so. So a thread, whatever rings it has, gives the workers
  * one request at a time. Threads hash modulo this. A collision only declines more. */
 enum { WORKER_SLOTS = 64 };
-static _Atomic(const gyre_request *) worker_slots[WORKER_SLOTS];
+static struct worker_slot {
+  _Atomic(const gyre_request *) request;
+  bool is_cancelled;
+} worker_slots[WORKER_SLOTS];
 
-static _Atomic(const gyre_request *) *worker_slot(const struct ring *ring) {
+static struct worker_slot *worker_slot(const struct ring *ring) {
   return &worker_slots[ring->owner % WORKER_SLOTS];
 }
 
@@ -23,7 +26,22 @@ static bool may_need_worker(const struct request_type *type, const gyre_request 
 
 static bool take_worker_slot(const struct ring *ring, const gyre_request *request) {
   const gyre_request *none = NULL;
-  return atomic_compare_exchange_strong(worker_slot(ring), &none, request);
+  if (!atomic_compare_exchange_strong(&worker_slot(ring)->request, &none, request))
+    return false;
+  worker_slot(ring)->is_cancelled = false;
+  return true;
+}
+
+static bool has_worker_slot(const struct ring *ring, const gyre_request *request) {
+  return atomic_load_explicit(&worker_slot(ring)->request, memory_order_relaxed) == request;
+}
+
+/* The kernel cancels a request for which it could make no worker, after 50 ms of retries that also
+ * interrupt the thread. Then the slot stays taken. */
+static void leave_worker_slot(const struct ring *ring, ssize_t result) {
+  static const gyre_request no_workers;
+  struct worker_slot *slot = worker_slot(ring);
+  slot->request = result == -ECANCELED && !slot->is_cancelled ? &no_workers : NULL;
 }
 
 /* A kernel worker lets go of a file some time after it has posted the result. Until then the file
@@ -85,8 +103,8 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
   ring->tickets_held--;
   ring->disk_requests -= request_type_of(request)->uses_disk;
   ring->completed = true;
-  if (atomic_load_explicit(worker_slot(ring), memory_order_relaxed) == request)
-    *worker_slot(ring) = NULL;
+  if (has_worker_slot(ring, request))
+    leave_worker_slot(ring, completion->result);
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
   if (request->kind == GYRE_REQUEST_RECV_MULTISHOT)
@@ -121,6 +139,8 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
   struct ring *ring = (struct ring *)backend;
   /* Making room can complete the request. The cancel then finds nothing, which is harmless. */
   uint64_t target = request->backend_data;
+  if (has_worker_slot(ring, request))
+    worker_slot(ring)->is_cancelled = true;
   ring_claim(ring);
   ring_queue_cancel(ring, target);
 }
