@@ -110,6 +110,8 @@ __attribute__((noinline)) static int run_observed(gyre_loop *loop, gyre_run_mode
 
 int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
   bool nested = loop->run.running;
+  if (UNLIKELY(loop->ops.jobs.count > 0))
+    file_jobs_claim(loop);
   loop->run.running = true;
   int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
   loop->run.running = nested;

@@ -544,6 +544,30 @@ TEST(exit_from_another_thread_finishes_writes) {
   assert_exit_writes_once(write_and_exit_elsewhere, O_APPEND);
 }
 
+static void *run_elsewhere(void *unused) {
+  uv_sem_post(&entered);
+  uv_run(loop, UV_RUN_DEFAULT);
+  return unused;
+}
+
+static void exit_while_the_loop_moves(void) {
+  pthread_t thread;
+  use_new_loop();
+  create(0);
+  start_write(0);
+  assert_ok(uv_sem_init(&entered, 0));
+  assert_ok(pthread_create(&thread, NULL, run_elsewhere, NULL));
+  assert_ok(pthread_detach(thread));
+  uv_sem_wait(&entered);
+  sleep_ms(1);
+  exit(0);
+}
+
+TEST(exit_finishes_a_write_while_another_thread_takes_the_loop) {
+  run_in_child(exit_while_the_loop_moves);
+  assert_int_equal(count_written(), 1);
+}
+
 static void use_inherited_loop(void) {
   static struct call own;
   const uv_buf_t piece = {blocks[0], BLOCK_BYTES};
