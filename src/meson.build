@@ -15,6 +15,7 @@ layer_sources = {
 }
 ring_sources = [
   'backend', 'buffers', 'queue', 'request', 'seccomp', 'send_batch', 'setup', 'types', 'watch',
+  'workers',
 ]
 
 core_sources = []

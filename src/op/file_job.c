@@ -260,8 +260,7 @@ static bool backend_takes_jobs(gyre_loop *loop) {
 }
 
 static bool is_direct(gyre_loop *loop, const gyre_request *request) {
-  return is_transfer(request) && request->offset >= 0 &&
-         (fs_recent_flags(loop, request->fd) & O_DIRECT);
+  return request->offset >= 0 && (fs_recent_flags(loop, request->fd) & O_DIRECT);
 }
 
 /* A backend copies a buffered read's cached bytes at once, as an inline call does. */
@@ -269,10 +268,7 @@ static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned
   if (!(flags & GYRE_JOB_BACKEND) || !pool_has_room_for_two() ||
       loop->ops.jobs.count >= (loop->run.running ? CARRIERS_MAX : pool_size()))
     return false;
-  if (access_of(request) == ACCESS_SYNCS)
-    return true;
-  if (!is_transfer(request) || request->offset < 0 || transfer_size(request) == 0 ||
-      transfer_size(request) > COPY_MAX_BYTES)
+  if (request->offset < 0 || transfer_size(request) == 0 || transfer_size(request) > COPY_MAX_BYTES)
     return false;
   return is_direct(loop, request) ||
          (access_of(request) == ACCESS_READS && (flags & GYRE_JOB_INLINE));
@@ -320,7 +316,8 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
     gyre_job_post(loop, job, flags, callback);
     return 1;
   }
-  bool has_backend = access_of(request) != ACCESS_NONE && backend_takes_jobs(loop);
+  /* An fsync is no quicker on the ring, and one that had to be made again could hide an error. */
+  bool has_backend = is_transfer(request) && backend_takes_jobs(loop);
   struct carrier *carrier = NULL;
   if (waits || (has_backend && suits_backend(loop, request, flags)))
     carrier = carry(loop, &(struct carrier){.job = job, run, result, waits}, request);
@@ -335,7 +332,7 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   if (!gyre_list_empty(&jobs->queued))
     file_jobs_start(loop);
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
-  if (has_backend && (access_of(request) == ACCESS_SYNCS || is_direct(loop, request)))
+  if (has_backend && is_direct(loop, request))
     flags |= GYRE_JOB_BRIEF;
   return gyre_job_submit(loop, job, flags, run, callback);
 }

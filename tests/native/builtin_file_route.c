@@ -151,7 +151,7 @@ static void read_until_mapped(void) {
 
 /* ---- Routes ---- */
 
-TEST(a_direct_read_a_direct_write_and_an_fsync_need_no_worker) {
+TEST(a_direct_read_and_write_need_no_worker_and_an_fsync_gets_one) {
   begin();
   assert_int_equal(facts_of_read(), GYRE_FILE_REGULAR | GYRE_FILE_DIRECT | GYRE_FILE_IN_BOUNDS);
   submit(1, GYRE_REQUEST_WRITE);
@@ -162,7 +162,7 @@ TEST(a_direct_read_a_direct_write_and_an_fsync_need_no_worker) {
   assert_int_equal(counters().backend_bytes_read, BLOCK_BYTES);
   assert_int_equal(counters().backend_bytes_written, BLOCK_BYTES);
   assert_int_equal(counters().file_ops, 3);
-  assert_int_equal(counters().file_ops_pooled, 0);
+  assert_int_equal(counters().file_ops_pooled, 1);
   end();
 }
 

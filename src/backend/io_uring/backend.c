@@ -23,6 +23,7 @@ static void ring_close(gyre_backend *backend, bool forked) {
   if (forked && ring->exists) { /* the queues are not mapped here */
     close(ring->uring.ring_fd);
     close(ring->lifeline_fd);
+    workers_leave_parent(ring);
   } else if (ring->tickets_held > 0 || ring->error) {
     ring_abandon(ring);
   } else {

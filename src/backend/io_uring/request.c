@@ -1,49 +1,6 @@
 /* Requests in flight: their submission, cancellation and completion. */
 #include "ring.h"
 
-#include <stdatomic.h>
-
-/* A kernel worker that sleeps while work is queued has the submitting thread make another, and
- * interrupts that thread's syscall to do so. So a thread, whatever rings it has, gives the workers
- * one request at a time. Threads hash modulo this. A collision only declines more. */
-enum { WORKER_SLOTS = 64 };
-static struct worker_slot {
-  _Atomic(const gyre_request *) request;
-  bool is_cancelled;
-} worker_slots[WORKER_SLOTS];
-
-static struct worker_slot *worker_slot(const struct ring *ring) {
-  return &worker_slots[ring->owner % WORKER_SLOTS];
-}
-
-/* A mapped read that is buffered waits for its pages, and one in bounds is made with RWF_NOWAIT. */
-static bool may_need_worker(const struct request_type *type, const gyre_request *request) {
-  if (!type->uses_disk)
-    return request->kind == GYRE_REQUEST_STATX;
-  return !(request->file_facts & GYRE_FILE_MAPPED) ||
-         (request->file_facts & (GYRE_FILE_DIRECT | GYRE_FILE_IN_BOUNDS)) == GYRE_FILE_DIRECT;
-}
-
-static bool take_worker_slot(const struct ring *ring, const gyre_request *request) {
-  const gyre_request *none = NULL;
-  if (!atomic_compare_exchange_strong(&worker_slot(ring)->request, &none, request))
-    return false;
-  worker_slot(ring)->is_cancelled = false;
-  return true;
-}
-
-static bool has_worker_slot(const struct ring *ring, const gyre_request *request) {
-  return atomic_load_explicit(&worker_slot(ring)->request, memory_order_relaxed) == request;
-}
-
-/* The kernel cancels a request for which it could make no worker, after 50 ms of retries that also
- * interrupt the thread. Then the slot stays taken. */
-static void leave_worker_slot(const struct ring *ring, ssize_t result) {
-  static const gyre_request no_workers;
-  struct worker_slot *slot = worker_slot(ring);
-  slot->request = result == -ECANCELED && !slot->is_cancelled ? &no_workers : NULL;
-}
-
 /* A kernel worker lets go of a file some time after it has posted the result. Until then the file
  * keeps its locks and cannot be run. A no-op that is linked behind the request completes later. */
 static void add_fence(struct ring *ring, struct io_uring_sqe *sqe, uint32_t index) {
@@ -71,8 +28,9 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
+  bool uses_worker = may_need_worker(type, request);
   if (!ring_make_room(ring, type->uses_disk ? 2 : 1) ||
-      (may_need_worker(type, request) && !take_worker_slot(ring, request)))
+      (uses_worker && !workers_admit(ring, request)))
     return GYRE_DECLINED;
   struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
   uint32_t index = ring->free_ticket - 1;
@@ -81,6 +39,7 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   ring->tickets_held++;
   ring->disk_requests += type->uses_disk;
   ticket->request = request;
+  ticket->uses_worker = uses_worker;
   ticket->result = GYRE_DECLINED;
   if (request->fd >= 0)
     ring->watches[request->fd].requests++;
@@ -97,14 +56,14 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
   struct ticket *ticket = &ring->tickets[index];
   gyre_request *request = ticket->request;
   completion->result = ticket->result;
+  if (ticket->uses_worker)
+    workers_release(ring, ticket->result == -ECANCELED && !ticket->is_cancelled);
   *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
                             .next_free = ring->free_ticket};
   ring->free_ticket = index + 1;
   ring->tickets_held--;
   ring->disk_requests -= request_type_of(request)->uses_disk;
   ring->completed = true;
-  if (has_worker_slot(ring, request))
-    leave_worker_slot(ring, completion->result);
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
   if (request->kind == GYRE_REQUEST_RECV_MULTISHOT)
@@ -139,8 +98,7 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
   struct ring *ring = (struct ring *)backend;
   /* Making room can complete the request. The cancel then finds nothing, which is harmless. */
   uint64_t target = request->backend_data;
-  if (has_worker_slot(ring, request))
-    worker_slot(ring)->is_cancelled = true;
+  ring->tickets[(uint32_t)target].is_cancelled = true;
   ring_claim(ring);
   ring_queue_cancel(ring, target);
 }

@@ -42,7 +42,8 @@ struct ticket {
   uint32_t next_free;
   int32_t result;
   uint16_t generation;
-  uint8_t awaited;    /* completions: the request's, and its fence's */
+  uint8_t awaited; /* completions: the request's, and its fence's */
+  bool uses_worker, is_cancelled;
   bool must_be_whole; /* with RWF_NOWAIT, a short count only says where it would have waited */
 };
 
@@ -71,6 +72,13 @@ struct ring {
 
   struct io_uring_buf_ring *buffers; /* provided ones; mapped with the first */
   uint16_t buffers_taken;            /* the kernel's head in that ring */
+
+  struct {
+    size_t requests;
+    int shared_fd;      /* of the O_DIRECT transfers that they are, or -1 */
+    unsigned old_limit; /* of the thread's workers, while it is lowered to one; else 0 */
+    bool are_unavailable;
+  } workers;
 
   gyre_batched_send *sends; /* the batch under way */
   size_t sends_awaited;
@@ -130,6 +138,12 @@ struct request_type {
 
 /* types.c: NULL for a kind that the ring never takes. */
 const struct request_type *request_type_of(const gyre_request *request);
+
+/* workers.c */
+bool may_need_worker(const struct request_type *type, const gyre_request *request);
+bool workers_admit(struct ring *ring, const gyre_request *request);
+void workers_release(struct ring *ring, bool found_none);
+void workers_leave_parent(const struct ring *ring);
 
 /* request.c */
 int ring_submit(gyre_backend *backend, gyre_request *request);

@@ -90,8 +90,6 @@ const struct workload catalog[] = {
      "write --depth 32 --threads", FILES, 0, {OVER_LIBUV("throughput", 1)}},
     {"fsync", "4 KiB write and fsync",
      "fsync --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
-    {"fsync-32", "4 KiB write and fsync, depth 32",
-     "fsync --depth 32 --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
     {"work-1", "Empty queued work, depth 1",
      "work --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
     {"work-32", "Empty queued work, depth 32",
