@@ -31,10 +31,11 @@ void stream_offer_buffering(struct stream *stream) {
 }
 
 void stream_let_fd_escape(struct stream *stream) {
-  if (!stream->is_buffered || stream->has_escaped)
+  if (stream_fd(stream) < 0 || stream->has_escaped)
     return;
   stream->has_escaped = true;
-  gyre_buffer_socket(stream_core(stream), stream_fd(stream), 0);
+  if (stream->is_buffered)
+    gyre_buffer_socket(stream_core(stream), stream_fd(stream), 0);
 }
 
 static void finish_connect(struct stream *stream) {

@@ -40,6 +40,7 @@ int uv_udp_open_ex(uv_udp_t *handle, uv_os_sock_t sock, unsigned flags) {
   if (error || (error = set_reuse(sock, flags)))
     return error;
   udp->watcher.fd = sock;
+  udp->handle.flags |= UDP_HAS_ESCAPED;
   struct sockaddr_storage peer;
   socklen_t size = sizeof peer;
   if (getpeername(sock, (struct sockaddr *)&peer, &size) == 0 && size > 0)

@@ -10,7 +10,7 @@ enum {
   UDP_USES_RECVMMSG = HANDLE_OWN_FLAG << 1,
   UDP_IN_SEND_CALLBACKS = HANDLE_OWN_FLAG << 2,
   UDP_AWAITS_ROOM = HANDLE_OWN_FLAG << 3, /* from a send that must wait until all are answered */
-  UDP_HAS_ESCAPED = HANDLE_OWN_FLAG << 4, /* uv_fileno has given its fd away */
+  UDP_HAS_ESCAPED = HANDLE_OWN_FLAG << 4, /* its fd came from outside, or uv_fileno gave it away */
 };
 
 /* The most datagrams that one syscall moves, which programs size their buffers for. */

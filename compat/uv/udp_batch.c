@@ -13,7 +13,7 @@ struct datagram_batch {
   gyre_hook hook; /* serves those that a stop left behind */
   struct udp *udp;
   unsigned next, count;
-  bool is_drained; /* the last recvmmsg emptied the socket */
+  bool is_drained; /* the round ends with these, as when recvmmsg emptied the socket */
   struct mmsghdr messages[BATCH_SIZE];
   struct iovec iov[BATCH_SIZE];
   struct sockaddr_storage peers[BATCH_SIZE];
@@ -69,7 +69,11 @@ ssize_t udp_receive_from(struct udp *udp, const uv_buf_t *buffer, struct sockadd
 
 static void serve_unread(gyre_loop *core, gyre_hook *hook) {
   (void)core;
-  udp_receive(GYRE_CONTAINER_OF(hook, struct datagram_batch, hook)->udp, GYRE_IN);
+  struct datagram_batch *batch = GYRE_CONTAINER_OF(hook, struct datagram_batch, hook);
+  if (!has_unread(batch->udp))
+    return;
+  batch->is_drained = true; /* the socket's own wait for the poll phase */
+  udp_receive(batch->udp, GYRE_IN);
 }
 SERVES_ALL(serve_unread, uv_udp_t);
 

@@ -123,6 +123,8 @@ void read_ahead_complete(gyre_host *host, gyre_request *request, const gyre_comp
 void read_ahead_report(gyre_loop *loop);
 /* No more bytes leave the kernel early, until the socket has been busy again. */
 void read_ahead_stop(gyre_loop *loop, int fd);
+/* Precedes a wait in the backend, a barrier's too, as that lets every socket receive. */
+void read_ahead_stop_after_fork(gyre_loop *loop);
 void read_ahead_release(gyre_loop *loop, struct socket_buffer *socket);
 void read_ahead_forget_backend(gyre_loop *loop);
 void read_ahead_free(gyre_loop *loop);

@@ -114,6 +114,15 @@ void read_ahead_stop(gyre_loop *loop, int fd) {
     cancel(loop, socket);
 }
 
+/* Either process may go on with a connection after a fork, so each must show that it does. */
+void read_ahead_stop_after_fork(gyre_loop *loop) {
+  struct buffer_pool *pool = loop->sockets.pool;
+  if (pool && UNLIKELY(pool->has_forked) && atomic_exchange(&pool->has_forked, false))
+    for (size_t fd = 0; fd < loop->sockets.buffer_count; fd++)
+      if (socket_at(loop, fd))
+        read_ahead_stop(loop, (int)fd);
+}
+
 uint32_t read_ahead_reconcile(gyre_loop *loop, int fd, uint32_t events) {
   struct socket_buffer *socket = loop->sockets.buffers[fd];
   const uint32_t telling = GYRE_IN | GYRE_HINT | GYRE_EDGE | GYRE_PRI | GYRE_RDHUP;
@@ -162,11 +171,7 @@ void read_ahead_complete(gyre_host *host, gyre_request *request,
 /* A socket stays listed while it has bytes, which makes its readiness level-triggered. */
 void read_ahead_report(gyre_loop *loop) {
   struct socket_state *sockets = &loop->sockets;
-  /* Either process may go on with a connection after a fork, so each must show that it does. */
-  if (UNLIKELY(sockets->pool->has_forked) && atomic_exchange(&sockets->pool->has_forked, false))
-    for (size_t fd = 0; fd < sockets->buffer_count; fd++)
-      if (socket_at(loop, fd))
-        read_ahead_stop(loop, (int)fd);
+  read_ahead_stop_after_fork(loop);
   gyre_link round;
   gyre_list_take(&round, &sockets->unread);
   for (gyre_link *link; (link = gyre_list_pop(&round));) {
@@ -231,6 +236,7 @@ ssize_t read_ahead_recv(gyre_loop *loop, int fd, void *bytes, size_t length, int
 /* ---- Ends ---- */
 
 void read_ahead_release(gyre_loop *loop, struct socket_buffer *socket) {
+  read_ahead_stop_after_fork(loop);
   cancel(loop, socket);
   if (socket->is_receiving)
     loop->backend.main->type->release_fd(loop->backend.main, socket->receive.fd);

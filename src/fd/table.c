@@ -99,8 +99,10 @@ static void unwatch(gyre_loop *loop, int fd) {
 
 /* The barrier: afterwards no watch holds the file. */
 void fd_disarm(gyre_loop *loop, int fd) {
-  if (loop->fds.entries[fd].armed && has_own_backend(loop))
+  if (loop->fds.entries[fd].armed && has_own_backend(loop)) {
+    read_ahead_stop_after_fork(loop);
     unwatch(loop, fd);
+  }
   if (fd_interest(loop, fd))
     fd_mark_dirty(loop, fd);
 }

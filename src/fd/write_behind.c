@@ -12,6 +12,7 @@
 
 #include <linux/sock_diag.h>
 #include <poll.h>
+#include <stdatomic.h>
 #include <string.h>
 
 enum { SMALL_BYTES = 8 << 10, ARENA_BYTES = 256 << 10, SOCKETS_MAX = 256, ALIGNMENT = 64 };
@@ -33,24 +34,38 @@ struct held_sends {
   uint32_t used;
   struct held_send sends[SOCKETS_MAX];
   gyre_batched_send batch[SOCKETS_MAX];
+  struct held_send *batched[SOCKETS_MAX]; /* what each of those stands for */
   char arena[ARENA_BYTES];
 };
 
 /* ---- Under the lock, on any thread ---- */
 
-static void account(struct held_send *send, ssize_t result) {
-  if (result >= 0) {
-    send->start += (uint32_t)result;
-  } else if (result != -EAGAIN && result != -ENOBUFS && result != -ENOMEM && result != -EINTR) {
+/* Bytes count as sent from before their syscall. A signal handler that exits or forks as it returns
+ * would otherwise send them again. */
+static gyre_batched_send take_bytes(const struct held_sends *held, struct held_send *send) {
+  const gyre_batched_send bytes = {send->fd, held->arena + send->start, send->end - send->start,
+                                   GYRE_DECLINED};
+  send->start = send->end;
+  atomic_signal_fence(memory_order_seq_cst);
+  return bytes;
+}
+
+static void put_back_unsent(struct held_send *send, size_t length, ssize_t result) {
+  if (result >= 0)
+    send->start -= (uint32_t)(length - (size_t)result);
+  else if (result == -EAGAIN || result == -ENOBUFS || result == -ENOMEM || result == -EINTR)
+    send->start -= (uint32_t)length;
+  else
     send->error = (int)result;
-    send->start = send->end;
-  }
 }
 
 static void send_plainly(const struct held_sends *held, struct held_send *one) {
-  if (one->start < one->end)
-    account(one, RETRY_SYSCALL(send(one->fd, held->arena + one->start, one->end - one->start,
-                                    MSG_DONTWAIT | MSG_NOSIGNAL)));
+  if (one->start == one->end)
+    return;
+  const gyre_batched_send taken = take_bytes(held, one);
+  ssize_t sent =
+      RETRY_SYSCALL(send(taken.fd, taken.bytes, taken.length, MSG_DONTWAIT | MSG_NOSIGNAL));
+  put_back_unsent(one, taken.length, sent);
 }
 
 static void send_patiently(const struct held_sends *held, struct held_send *send) {
@@ -79,27 +94,26 @@ static void on_fork_or_exit(struct process_hook *hook, enum process_event event)
 static void send_all(gyre_loop *loop, struct held_sends *held) {
   gyre_backend *backend = loop->backend.main;
   size_t count = 0;
-  for (size_t i = 0; i < loop->sockets.held_count; i++) {
-    const struct held_send *send = &held->sends[i];
-    if (send->start < send->end)
-      held->batch[count++] = (gyre_batched_send){send->fd, held->arena + send->start,
-                                                 send->end - send->start, GYRE_DECLINED};
-  }
-  if (count > 1 && backend && BACKEND_ENTRY(backend, send_batch))
+  for (size_t i = 0; i < loop->sockets.held_count; i++)
+    if (held->sends[i].start < held->sends[i].end)
+      held->batched[count++] = &held->sends[i];
+  bool batches = count > 1 && backend && BACKEND_ENTRY(backend, send_batch);
+  if (batches) {
+    for (size_t i = 0; i < count; i++)
+      held->batch[i] = take_bytes(held, held->batched[i]);
     backend->type->send_batch(backend, held->batch, count);
-  for (size_t i = 0, at = 0; at < count; i++) {
-    struct held_send *send = &held->sends[i];
-    if (send->start == send->end)
-      continue;
-    ssize_t result = held->batch[at++].result;
-    if (result == GYRE_DECLINED) {
-      loop->counters.io_calls++;
-      send_plainly(held, send);
-    } else {
+    for (size_t i = 0; i < count; i++) {
+      ssize_t result = held->batch[i].result;
       loop->counters.backend_bytes_sent += result > 0 ? (uint64_t)result : 0;
-      account(send, result);
+      put_back_unsent(held->batched[i], held->batch[i].length,
+                      result == GYRE_DECLINED ? 0 : result);
     }
   }
+  for (size_t i = 0; i < count; i++)
+    if (!batches || held->batch[i].result == GYRE_DECLINED) {
+      loop->counters.io_calls++;
+      send_plainly(held, held->batched[i]);
+    }
 }
 
 /* Drops what has left. The rest keeps its place in the arena. */
@@ -242,7 +256,8 @@ ssize_t write_behind_send(gyre_loop *loop, int fd, const struct iovec *iov, size
   if (!(loop->fds.entries[fd].flags & FD_HAS_BUFFER))
     return GYRE_DECLINED;
   struct socket_buffer *socket = loop->sockets.buffers[fd];
-  has_own_backend(loop); /* a forked child must not add to its parent's bytes */
+  /* A child that was forked in a callback may never return to the run, nor call exit. */
+  may_hold &= has_own_backend(loop);
   if (loop->sockets.held_count == SOCKETS_MAX)
     write_behind_flush(loop);
   if (may_hold && !socket->error && hold(loop, socket, iov, count, (uint32_t)size))
@@ -250,7 +265,8 @@ ssize_t write_behind_send(gyre_loop *loop, int fd, const struct iovec *iov, size
   if (socket->held || may_hold)
     write_behind_flush(loop);
   socket->send_room = 0;
-  loop->fds.entries[fd].small_sends = 0;
+  if (may_hold) /* it has no room, which is not worth measuring for each send */
+    loop->fds.entries[fd].small_sends = 0;
   int error = socket->error;
   socket->error = 0;
   if (error)
@@ -260,6 +276,12 @@ ssize_t write_behind_send(gyre_loop *loop, int fd, const struct iovec *iov, size
 
 /* ---- Ends ---- */
 
+static bool closes_with_reset(int fd) {
+  struct linger linger = {0};
+  getsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, &(socklen_t){sizeof linger});
+  return linger.l_onoff && linger.l_linger == 0;
+}
+
 void write_behind_release(gyre_loop *loop, struct socket_buffer *socket) {
   if (socket->held)
     write_behind_flush(loop);
@@ -267,13 +289,15 @@ void write_behind_release(gyre_loop *loop, struct socket_buffer *socket) {
     return;
   struct held_sends *held = loop->sockets.held;
   struct held_send *send = &held->sends[socket->held - 1];
-  int duplicate = fcntl(send->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  bool resets = closes_with_reset(send->fd); /* which drops unsent bytes in the kernel too */
+  int duplicate = resets ? -1 : fcntl(send->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
   pthread_mutex_lock(&held->hook.lock);
   if (duplicate >= 0) {
     send->fd = duplicate;
     send->socket = NULL;
   } else {
-    send_patiently(held, send);
+    if (!resets)
+      send_patiently(held, send);
     send->start = send->end;
   }
   settle(loop, held);

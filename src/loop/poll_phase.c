@@ -20,7 +20,7 @@ static bool has_unflushed(const gyre_loop *loop) {
 }
 
 bool has_poll_work(const gyre_loop *loop) {
-  return has_ready(loop) || has_unflushed(loop);
+  return has_ready(loop) || has_unflushed(loop) || !gyre_list_empty(&loop->sockets.unread);
 }
 
 void flush_work(gyre_loop *loop) {
@@ -160,8 +160,10 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
   bool spins = loop->run.busy_poll_ns > 0;
   bool slept = false;
   for (;;) {
-    flush_work(loop);
-    loop->backend.redo_wait = false;
+    do { /* a request that ends during the flush may leave its fd without a watch */
+      loop->backend.redo_wait = false;
+      flush_work(loop);
+    } while (UNLIKELY(loop->backend.redo_wait));
     int64_t timeout_ns =
         may_wait && !has_ready(loop) ? until_retry(loop, time_to_next_timer(loop)) : 0;
     if (observed)

@@ -65,9 +65,21 @@ static bool awaits_connect(const struct fd_ops *ops, const struct op_queue *queu
   return writer && writer->request.kind == GYRE_REQUEST_CONNECT;
 }
 
+/* A send or a shutdown must follow the bytes that were held back and then refused. */
+static bool awaits_held_bytes(const gyre_loop *loop, const struct fd_ops *ops,
+                              const struct op_queue *queue) {
+  return UNLIKELY(loop->sockets.held_count > 0) && queue == &ops->writing && head_of(queue) &&
+         !queue->in_flight && fd_has_flags(loop, ops->fd, FD_HAS_BUFFER) &&
+         loop->sockets.buffers[ops->fd]->held;
+}
+
 static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, bool is_ready) {
   if (awaits_connect(ops, queue))
     return;
+  if (awaits_held_bytes(loop, ops, queue)) {
+    queue->waits_ready = true;
+    return;
+  }
   bool just_woken = is_ready;
   /* sendmmsg hides the error that ends it early, so the rest then go one by one, to learn theirs.
    */
@@ -219,6 +231,7 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
   struct op_queue *const queues[] = {&ops->reading, &ops->writing};
   /* What the backend holds ends first, so that callbacks keep the order of their operations. */
   bool attached = has_own_backend(loop);
+  read_ahead_stop_after_fork(loop);
   for (size_t i = 0; i < COUNT_OF(queues); i++)
     if (queues[i]->in_flight)
       gyre_cancel(loop, head_of(queues[i]));

@@ -57,12 +57,7 @@ static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *messag
   return RETRY_SYSCALL(sendmsg(fd, message, flags));
 }
 
-ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
-  if (fd_has_flags(loop, fd, FD_WRITE_BEHIND | FD_HAS_BUFFER)) {
-    ssize_t result = write_behind_send(loop, fd, iov, count, flags);
-    if (result != GYRE_DECLINED)
-      return result;
-  }
+static ssize_t send_now(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
   struct msghdr message = {.msg_iov = (struct iovec *)iov, .msg_iovlen = count};
   struct iovec limited[LIMITED_IOVECS];
   if (is_limited(loop) && count > 0 && count <= LIMITED_IOVECS &&
@@ -71,6 +66,17 @@ ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t c
     message.msg_iovlen = limit_iov(loop, fd, limited, count);
   }
   return send_message(loop, fd, &message, flags);
+}
+
+ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
+  if (!fd_has_flags(loop, fd, FD_WRITE_BEHIND | FD_HAS_BUFFER))
+    return send_now(loop, fd, iov, count, flags);
+  ssize_t result = write_behind_send(loop, fd, iov, count, flags);
+  if (result == GYRE_DECLINED)
+    result = send_now(loop, fd, iov, count, flags);
+  if (result < 0) /* the next would fail too, so it must not be held and reported as sent */
+    loop->fds.entries[fd].small_sends = 0;
+  return result;
 }
 
 /* The result of one syscall, as an operation's try_call gives it. */
