@@ -2,6 +2,7 @@
 #include "drop_in.h"
 
 #include <pty.h>
+#include <stdlib.h>
 
 static int connections, datagrams, polls;
 static struct sockaddr_in address;
@@ -27,12 +28,15 @@ static void lend_scratch(uv_handle_t *handle, size_t size, uv_buf_t *buffer) {
 }
 
 /* A listener that is out of fds hangs up, and only the client hears of that. */
-static void accept_and_transfer(uv_stream_t *listener, uv_stream_t *server, uv_stream_t *client) {
+static void accept_client(uv_stream_t *listener, uv_stream_t *server, uv_stream_t *client) {
   settle();
   must(uv_read_start(client, lend_scratch, on_no_bytes));
   AWAIT(connections == 1);
   must(uv_read_stop(client));
   must(uv_accept(listener, server));
+}
+
+static void transfer(uv_stream_t *server, uv_stream_t *client) {
   start_reading(server);
   send_payload(client, NULL);
   expect_payload();
@@ -44,18 +48,73 @@ static void find_address(uv_handle_t *handle) {
   assert_ok(getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}));
 }
 
-SCENARIO(tcp) {
-  static uv_tcp_t listener, server, client;
+static uv_tcp_t tcp_server, tcp_client;
+
+static void connect_over_tcp(void) {
+  static uv_tcp_t listener;
   static uv_connect_t request;
   must(uv_tcp_init_ex(loop, &listener, AF_INET));
-  must(uv_tcp_init(loop, &server));
-  must(uv_tcp_init(loop, &client));
+  must(uv_tcp_init(loop, &tcp_server));
+  must(uv_tcp_init(loop, &tcp_client));
   must(uv_ip4_addr("127.0.0.1", 0, &address));
   must(uv_tcp_bind(&listener, (struct sockaddr *)&address, 0));
   must(uv_listen(STREAM(listener), 8, on_connection));
   find_address((uv_handle_t *)&listener);
-  started(&request, uv_tcp_connect(&request, &client, (struct sockaddr *)&address, on_connected));
-  accept_and_transfer(STREAM(listener), STREAM(server), STREAM(client));
+  started(&request,
+          uv_tcp_connect(&request, &tcp_client, (struct sockaddr *)&address, on_connected));
+  accept_client(STREAM(listener), STREAM(tcp_server), STREAM(tcp_client));
+}
+
+SCENARIO(tcp) {
+  connect_over_tcp();
+  transfer(STREAM(tcp_server), STREAM(tcp_client));
+}
+
+static void sweep_with_fast(void (*scenario)(void)) {
+  assert_ok(setenv("GYRE_OPTIONS", "fast", 1));
+  sweep(scenario);
+  assert_ok(unsetenv("GYRE_OPTIONS"));
+}
+
+enum { PIECE_BYTES = 100, PIECES = 8 };
+static size_t pieces_sent;
+
+static void on_piece_written(uv_write_t *request, int status) {
+  finished(request, status);
+}
+
+/* Both ends write in one callback, so that their bytes leave in a batch. */
+static void write_pieces(uv_timer_t *timer) {
+  static uv_write_t writes[2];
+  (void)timer;
+  uv_stream_t *const streams[] = {STREAM(tcp_client), STREAM(tcp_server)};
+  const uv_buf_t piece = uv_buf_init(payload + pieces_sent++ * PIECE_BYTES, PIECE_BYTES);
+  for (size_t i = 0; i < COUNT_OF(streams); i++)
+    if (went_well(uv_write(&writes[i], streams[i], &piece, 1, on_piece_written)))
+      owe(&writes[i]);
+}
+
+static void keep_streams_busy(void) {
+  static uv_timer_t timer;
+  connect_over_tcp();
+  must(uv_tcp_nodelay(&tcp_client, 1));
+  must(uv_timer_init(loop, &timer));
+  start_reading(STREAM(tcp_server));
+  while (pieces_sent < PIECES) {
+    size_t before = pieces_sent;
+    must(uv_timer_start(&timer, write_pieces, 0, 0));
+    AWAIT(pieces_sent > before);
+    settle();
+    AWAIT(received_size == pieces_sent * PIECE_BYTES);
+  }
+  assert_memory_equal(received, payload, received_size);
+  received_size = 0;
+  send_payload(STREAM(tcp_client), NULL);
+  expect_payload();
+}
+
+TEST(fast_tcp) {
+  sweep_with_fast(keep_streams_busy);
 }
 
 SCENARIO(named_pipes) {
@@ -68,7 +127,8 @@ SCENARIO(named_pipes) {
   must(uv_listen(STREAM(listener), 8, on_connection));
   owe(&request);
   uv_pipe_connect(&request, &client, "socket", on_connected);
-  accept_and_transfer(STREAM(listener), STREAM(server), STREAM(client));
+  accept_client(STREAM(listener), STREAM(server), STREAM(client));
+  transfer(STREAM(server), STREAM(client));
 }
 
 static void open_pipes(uv_pipe_t pipes[2], const int fds[2], int ipc) {
@@ -174,6 +234,27 @@ SCENARIO(udp) {
 
 SCENARIO(udp_in_batches) {
   exchange_datagrams(UV_UDP_RECVMMSG);
+}
+
+/* The first burst makes the handle busy. */
+static void keep_datagrams_coming(void) {
+  static uv_udp_t server;
+  must(uv_udp_init(loop, &server));
+  must(uv_ip4_addr("127.0.0.1", 0, &address));
+  must(uv_udp_bind(&server, (struct sockaddr *)&address, 0));
+  must(uv_udp_getsockname(&server, (struct sockaddr *)&address, &(int){sizeof address}));
+  must(uv_udp_recv_start(&server, lend_scratch, on_datagram));
+  int sender = keep_fd(socket(AF_INET, SOCK_DGRAM, 0));
+  for (int sent = 1; sent <= 18; sent++) {
+    assert_int_equal(sendto(sender, payload, 600, 0, (struct sockaddr *)&address, sizeof address),
+                     600);
+    if (sent % 6 == 0)
+      AWAIT(datagrams == sent);
+  }
+}
+
+TEST(fast_udp) {
+  sweep_with_fast(keep_datagrams_coming);
 }
 
 static void on_polled(uv_poll_t *poller, int status, int events) {

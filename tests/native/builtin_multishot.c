@@ -25,6 +25,19 @@ static ssize_t receive(int fd, void *bytes, size_t size) {
   return outcome;
 }
 
+/* Only a socket that has awaited several small receives is read ahead. */
+static void make_busy(const int fds[2]) {
+  char byte;
+  for (int i = 0; i < 6; i++) {
+    gyre_op op = {0};
+    assert_ok(gyre_recv(loop, &op, fds[0], &byte, 1, 0, record));
+    assert_int_equal(gyre_run(loop, GYRE_RUN_NOWAIT), 1);
+    assert_int_equal(write(fds[1], "x", 1), 1);
+    assert_ok(gyre_run(loop, GYRE_RUN_DEFAULT));
+    assert_int_equal(outcome, 1);
+  }
+}
+
 static void finish(const int fds[2]) {
   assert_ok(gyre_release_fd(loop, fds[0]));
   close(fds[0]);
@@ -37,6 +50,7 @@ TEST(a_long_stream_arrives_in_order_and_ends) {
   int fds[2];
   use_multishot();
   make_tcp_pair(fds);
+  make_busy(fds);
   for (size_t i = 0; i < sizeof pattern; i++)
     pattern[i] = (unsigned char)(i % 251);
   size_t sent = 0;
@@ -60,6 +74,7 @@ TEST(hazard_15_busy_sockets_starve_nobody) {
   use_multishot();
   for (int i = 0; i < SOCKETS; i++) {
     make_socket_pair(fds[i]);
+    make_busy(fds[i]);
     fill_socket(fds[i][1]);
     assert_int_equal(receive(fds[i][0], &byte, 1), 1);
   }
@@ -75,6 +90,7 @@ TEST(cancelling_loses_no_byte_and_releasing_frees_the_socket) {
   gyre_op op = {0};
   use_multishot();
   make_socket_pair(fds);
+  make_busy(fds);
   assert_ok(gyre_recv(loop, &op, fds[0], bytes, 3, 0, record));
   assert_int_equal(gyre_run(loop, GYRE_RUN_NOWAIT), 1);
   assert_ok(gyre_cancel(loop, &op));
@@ -101,6 +117,7 @@ TEST(bytes_taken_ahead_survive_a_change_of_thread) {
   pthread_t thread;
   use_multishot();
   make_socket_pair(fds);
+  make_busy(fds);
   assert_int_equal(write(fds[1], "ab", 2), 2);
   receive_one_byte(&fds[0]);
   assert_ok(pthread_create(&thread, NULL, receive_one_byte, &fds[0]));
@@ -118,6 +135,7 @@ static void receive_on_ever_new_threads(gyre_options options) {
   options.size = sizeof options;
   assert_ok(gyre_loop_create(&options, &loop));
   make_socket_pair(fds);
+  make_busy(fds);
   assert_int_equal(write(fds[1], "abcdefgh", 8), 8);
   assert_ok(shutdown(fds[1], SHUT_WR));
   for (int i = 0; i < 8; i++) {
@@ -136,4 +154,23 @@ TEST(auto_leaves_no_bytes_behind_in_a_ring) {
 
 TEST(shuffle_sends_no_receive_around_the_bytes_taken_ahead) {
   receive_on_ever_new_threads((gyre_options){.backend = "shuffle", .settings = "multishot_recv"});
+}
+
+TEST(a_ring_carries_the_bytes_of_a_busy_socket) {
+  const gyre_options options = {sizeof options, .backend = "io_uring",
+                                .settings = "multishot_recv"};
+  gyre_loop *own = loop;
+  gyre_counters counters;
+  int fds[2];
+  assert_ok(gyre_loop_create(&options, &loop));
+  make_socket_pair(fds);
+  make_busy(fds);
+  char byte;
+  assert_int_equal(write(fds[1], "abc", 3), 3);
+  assert_int_equal(receive(fds[0], &byte, 1), 1);
+  gyre_loop_counters(loop, &counters, sizeof counters);
+  assert_int_equal(counters.backend_bytes_received, 2 + 3);
+  finish(fds);
+  assert_ok(gyre_loop_destroy(loop));
+  loop = own;
 }

@@ -20,11 +20,13 @@ native_tools = declare_dependency(
 foreach name : [
   'async',
   'builtin_calls',
+  'builtin_held_sends',
   'builtin_sandbox',
   'builtin_select',
   'builtin_slow_disk',
   'cancel',
   'crowds',
+  'datagram_queue',
   'embed',
   'fork',
   'hazard_transfer',

@@ -16,6 +16,13 @@ static struct peer {
   char bytes[MESSAGE_MAX_BYTES];
 } * free_peers;
 
+static bool is_erratic;
+
+static uint64_t draw(void) {
+  static uint64_t draws;
+  return scramble(~++draws);
+}
+
 static void give_back(struct peer *peer) {
   peer->next_free = free_peers;
   free_peers = peer;
@@ -41,7 +48,8 @@ static void on_closed(uv_handle_t *handle) {
 
 static void give_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
   (void)suggested;
-  *buffer = uv_buf_init(((struct peer *)handle)->bytes, MESSAGE_MAX_BYTES);
+  unsigned size = is_erratic ? erratic_size(draw(), MESSAGE_MAX_BYTES) : MESSAGE_MAX_BYTES;
+  *buffer = uv_buf_init(((struct peer *)handle)->bytes, size);
 }
 
 static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer);
@@ -58,7 +66,12 @@ static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer) 
     uv_close((uv_handle_t *)stream, on_closed);
   if (count <= 0)
     return;
-  const uv_buf_t reply = uv_buf_init(buffer->base, (unsigned)count);
+  uv_buf_t reply = uv_buf_init(buffer->base, (unsigned)count);
+  int sent = is_erratic && draw() % STOP_ONE_IN ? uv_try_write(stream, &reply, 1) : 0;
+  if (sent == count)
+    return;
+  if (sent > 0)
+    reply = uv_buf_init(buffer->base + sent, (unsigned)(count - sent));
   assert_ok(uv_read_stop(stream));
   assert_ok(uv_write(&((struct peer *)stream)->write, stream, &reply, 1, on_written));
 }
@@ -68,6 +81,7 @@ static void on_connection(uv_stream_t *server, int status) {
   assert_ok(status);
   assert_ok(uv_tcp_init(server->loop, &peer->tcp));
   assert_ok(uv_accept(server, (uv_stream_t *)&peer->tcp));
+  assert_ok(uv_tcp_nodelay(&peer->tcp, 1));
   assert_ok(uv_read_start((uv_stream_t *)&peer->tcp, give_buffer, on_read));
 }
 
@@ -78,6 +92,11 @@ void serve_with_libuv(int listener, unsigned fds_max) {
   assert_ok(uv_tcp_open(&server, listener));
   assert_ok(uv_listen((uv_stream_t *)&server, SOMAXCONN, on_connection));
   uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
+
+void serve_erratically(int listener, unsigned fds_max) {
+  is_erratic = true;
+  serve_with_libuv(listener, fds_max);
 }
 
 static int native_listener;

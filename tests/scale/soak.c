@@ -2,7 +2,8 @@
  * Many connections with checked traffic and random disconnects, while memory and fds are watched.
  *
  * Each message is made from a seed, so every byte of its echo can be checked. Connections open a
- * few at a time, as an overflowing backlog would test the kernel and not the loop.
+ * few at a time, as an overflowing backlog would test the kernel and not the loop. With `fast`,
+ * both ends also stop reading and use small buffers at random.
  */
 #include "scale.h"
 #include "servers.h"
@@ -18,16 +19,17 @@ enum { MEMORY_SLACK_KIB = 1024, FD_SLACK = 256 };
 static struct client {
   uv_tcp_t tcp;
   uv_connect_t connect;
-  struct client *next_waiting;
+  struct client *next_waiting, *next_stopped;
   size_t size, echoed;
   bool greeted;
   char message[MESSAGE_MAX_BYTES];
-} * clients, *waiting;
+} * clients, *waiting, *stopped;
 
 static struct sockaddr_in address;
+static uv_timer_t restart;
 static unsigned opening, open_count;
 static uint64_t draws, messages, disconnects;
-static bool filling, stopping;
+static bool filling, stopping, is_erratic;
 
 static uint64_t draw(void) {
   return scramble(++draws);
@@ -66,15 +68,30 @@ static void disconnect(struct client *client) {
 static void give_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
   static char bytes[2 * MESSAGE_MAX_BYTES];
   (void)handle, (void)suggested;
-  *buffer = uv_buf_init(bytes, sizeof bytes);
+  *buffer = uv_buf_init(bytes, is_erratic ? erratic_size(draw(), sizeof bytes) : sizeof bytes);
+}
+
+static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer);
+
+static void restart_stopped(uv_timer_t *timer) {
+  (void)timer;
+  for (; stopped; stopped = stopped->next_stopped)
+    assert_ok(uv_read_start((uv_stream_t *)stopped, give_buffer, on_read));
 }
 
 static void on_read(uv_stream_t *stream, ssize_t count, const uv_buf_t *buffer) {
   struct client *client = (struct client *)stream;
   assert_in_range(count, 0, client->size - client->echoed);
   assert_memory_equal(buffer->base, client->message + client->echoed, (size_t)count);
-  if ((client->echoed += (size_t)count) < client->size)
+  if ((client->echoed += (size_t)count) < client->size) {
+    if (is_erratic && draw() % STOP_ONE_IN == 0) {
+      assert_ok(uv_read_stop(stream));
+      client->next_stopped = stopped;
+      stopped = client;
+      assert_ok(uv_timer_start(&restart, restart_stopped, draw() % 2, 0));
+    }
     return;
+  }
   messages++;
   if (!client->greeted) {
     client->greeted = true;
@@ -201,6 +218,7 @@ static void soak(void (*serve)(int, unsigned)) {
   clients = calloc(count, sizeof *clients);
   messages = disconnects = 0;
   stopping = false;
+  assert_ok(uv_timer_init(loop, &restart));
   open_all(count);
   for (unsigned i = 0; i < count; i++)
     send_message(&clients[i]);
@@ -210,6 +228,8 @@ static void soak(void (*serve)(int, unsigned)) {
   stopping = true;
   run_for(0);
   assert_int_equal(open_count, 0);
+  uv_close((uv_handle_t *)&restart, NULL);
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
   while (usage_of(server).fds > FD_SLACK / 8) /* it has let go of every connection */
     sleep_ms(10);
   int status;
@@ -225,4 +245,17 @@ TEST(a_libuv_server_stays_flat) {
 
 TEST(a_native_server_stays_flat) {
   soak(serve_natively);
+}
+
+/* The clients' loop prints its statistics, whose line "bytes via ring" shows the path taken. */
+TEST(a_fast_server_and_its_clients_stay_flat) {
+  assert_ok(setenv("GYRE_OPTIONS", "fast", 1));
+  assert_ok(setenv("GYRE_STATS", "1", 1));
+  assert_ok(uv_loop_close(loop));
+  assert_ok(uv_loop_init(loop));
+  assert_ok(unsetenv("GYRE_STATS"));
+  is_erratic = true;
+  soak(serve_erratically);
+  is_erratic = false;
+  assert_ok(unsetenv("GYRE_OPTIONS"));
 }

@@ -66,3 +66,20 @@ foreach name : [
   )
   uv_tests += [['uv-' + name, program]]
 endforeach
+
+# The setting `fast`.
+uv_busy = static_library('uv-busy', 'busy.c',
+  dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),
+)
+foreach name : ['fast_reads', 'fast_udp', 'fast_writes']
+  program = executable(name, name + '.c', link_with: [uv_busy, uv_ends], dependencies: uv_fixture,
+    kwargs: uv_install,
+  )
+  uv_tests += [['uv-' + name, program]]
+endforeach
+test('uv-builtin_fast',
+  executable('builtin_fast', 'builtin_fast.c',
+    include_directories: public_include, link_with: [uv_busy, uv_ends], dependencies: uv_fixture,
+  ),
+  env: {'GYRE_BACKEND': 'io_uring'}, suite: 'io_uring', timeout: 300,
+)
