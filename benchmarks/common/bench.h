@@ -116,6 +116,8 @@ void check_overwritten(uint64_t writes);
 int open_bound_socket(int type, struct sockaddr_in *address);
 /* Binds a socket, listens if it is a stream, and prints the port. */
 int open_server(int type);
+/* Tells `measure` that the server is ready. */
+void print_port(unsigned port);
 /* Enough that a whole request never fills it. */
 size_t read_buffer_size(void);
 /* What to send for these bytes: the same, or one response for each HTTP request that they end.

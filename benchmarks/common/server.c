@@ -48,6 +48,11 @@ int open_bound_socket(int type, struct sockaddr_in *address) {
   return fd;
 }
 
+void print_port(unsigned port) {
+  printf("port=%u\n", port);
+  fflush(stdout);
+}
+
 int open_server(int type) {
   if (strcmp(options.workload, "http") == 0)
     prepare_responses();
@@ -55,8 +60,7 @@ int open_server(int type) {
   int fd = open_bound_socket(type, &address);
   if (type == SOCK_STREAM)
     need_call(listen(fd, SOMAXCONN), "listen");
-  printf("port=%u\n", ntohs(address.sin_port));
-  fflush(stdout);
+  print_port(ntohs(address.sin_port));
   return fd;
 }
 

@@ -106,7 +106,13 @@ static void on_datagram(uv_udp_t *handle, ssize_t length, const uv_buf_t *buffer
 void serve_udp(void) {
   static uv_udp_t handle;
   need(uv_udp_init(loop, &handle), "uv_udp_init");
-  need(uv_udp_open(&handle, open_server(SOCK_DGRAM)), "uv_udp_open");
+  /* Not uv_udp_open: `fast` leaves alone a socket whose fd the program has. */
+  struct sockaddr_in address;
+  need(uv_ip4_addr("127.0.0.1", (int)options.port, &address), "uv_ip4_addr");
+  need(uv_udp_bind(&handle, (struct sockaddr *)&address, 0), "uv_udp_bind");
+  need(uv_udp_getsockname(&handle, (struct sockaddr *)&address, &(int){sizeof address}),
+       "uv_udp_getsockname");
+  print_port(ntohs(address.sin_port));
   need(uv_udp_recv_start(&handle, lend_datagram_buffer, on_datagram), "uv_udp_recv_start");
   run_loop();
 }

@@ -64,6 +64,7 @@ struct process_hook {
   gyre_link link;
   uint64_t epoch; /* of the process that it is registered in, or 0 */
   pthread_mutex_t lock;
+  bool is_locked_for_fork;
   void (*run)(struct process_hook *hook, enum process_event event);
 };
 

@@ -23,21 +23,26 @@ static void lock_list(void) {
   list_epoch = fork_epoch();
 }
 
-static void lock_and_run(struct process_hook *hook, enum process_event event) {
-  pthread_mutex_lock(&hook->lock);
-  hook->run(hook, event);
-}
-
-/* The locks stay held across the fork, so that the child finds nothing half done. */
+/* The locks stay held across the fork, so that the child finds nothing half done. A thread that
+ * keeps one may be waiting for a lock that another fork handler has taken, so it is not outwaited.
+ * It is in the middle of its loop, which the child could not use anyway. */
 static void before_fork(void) {
   lock_list();
-  GYRE_LIST_EACH (link, &hooks)
-    lock_and_run(hook_of(link), BEFORE_FORK);
+  GYRE_LIST_EACH (link, &hooks) {
+    struct process_hook *hook = hook_of(link);
+    struct timespec limit;
+    clock_gettime(CLOCK_REALTIME, &limit);
+    limit.tv_sec++;
+    hook->is_locked_for_fork = pthread_mutex_timedlock(&hook->lock, &limit) == 0;
+    if (hook->is_locked_for_fork)
+      hook->run(hook, BEFORE_FORK);
+  }
 }
 
 static void in_parent(void) {
   GYRE_LIST_EACH (link, &hooks)
-    pthread_mutex_unlock(&hook_of(link)->lock);
+    if (hook_of(link)->is_locked_for_fork)
+      pthread_mutex_unlock(&hook_of(link)->lock);
   pthread_mutex_unlock(&list_lock);
 }
 
@@ -54,9 +59,13 @@ __attribute__((destructor)) static void at_exit(void) {
   if (!list_epoch || list_epoch != fork_epoch())
     return;
   lock_list();
-  GYRE_LIST_EACH (link, &hooks) {
-    lock_and_run(hook_of(link), AT_EXIT);
-    pthread_mutex_unlock(&hook_of(link)->lock);
+  /* A hook may wait for threads that make or close loops, so it runs without the list's lock. */
+  for (gyre_link *link; (link = gyre_list_pop(&hooks)); lock_list()) {
+    struct process_hook *hook = hook_of(link);
+    pthread_mutex_lock(&hook->lock);
+    pthread_mutex_unlock(&list_lock);
+    hook->run(hook, AT_EXIT);
+    pthread_mutex_unlock(&hook->lock);
   }
   pthread_mutex_unlock(&list_lock);
 }
@@ -84,4 +93,6 @@ void process_hook_remove(struct process_hook *hook) {
   gyre_list_remove(&hook->link);
   hook->epoch = 0;
   pthread_mutex_unlock(&list_lock);
+  pthread_mutex_lock(&hook->lock); /* an exit may be running it */
+  pthread_mutex_unlock(&hook->lock);
 }

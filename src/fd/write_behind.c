@@ -11,6 +11,8 @@
 #include "state.h"
 
 #include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -68,7 +70,20 @@ static void send_plainly(const struct held_sends *held, struct held_send *one) {
   put_back_unsent(one, taken.length, sent);
 }
 
+/* TCP_NOTSENT_LOWAT, or its sysctl, refuses bytes for which there is room. */
+static void send_past_low_water_mark(const struct held_sends *held, struct held_send *send) {
+  int mark;
+  if (send->start == send->end ||
+      getsockopt(send->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &mark, &(socklen_t){sizeof mark}) != 0)
+    return;
+  setsockopt(send->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){INT32_MAX}, sizeof(int));
+  send_plainly(held, send);
+  setsockopt(send->fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &mark, sizeof mark);
+}
+
 static void send_patiently(const struct held_sends *held, struct held_send *send) {
+  send_plainly(held, send);
+  send_past_low_water_mark(held, send);
   uint64_t deadline_ns = 0;
   for (uint32_t before = UINT32_MAX;; before = send->start) {
     send_plainly(held, send);

@@ -1,6 +1,7 @@
 /* GYRE_WRITE_BEHIND, when the kernel refuses bytes that were reported as sent. */
 #include "tools.h"
 
+#include <netinet/tcp.h>
 #include <poll.h>
 
 static int fds[2];
@@ -75,6 +76,30 @@ TEST(a_reset_ends_their_wait_and_is_reported_once) {
   assert_int_equal(gyre_try_send(loop, fds[1], &piece, 1, 0), -ECONNRESET);
   assert_int_equal(gyre_try_send(loop, fds[1], &piece, 1, 0), -EPIPE);
   discard(fds[1]);
+}
+
+static void meet_low_water_mark(gyre_loop *unused UNUSED, gyre_hook *hook UNUSED) {
+  for (before_held = 0; before_held < 4; before_held++)
+    send_text((char[]){"x"});
+  assert_ok(gyre_flush_sends(loop, fds[1]));
+  before_held += fill_socket(fds[1]);
+  assert_ok(setsockopt(fds[1], IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){1}, sizeof(int)));
+  assert_ok(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){1 << 20}, sizeof(int)));
+  send_text((char[]){"held"});
+  assert_int_equal(gyre_flush_sends(loop, fds[1]), -EAGAIN);
+}
+
+TEST(the_low_water_mark_loses_no_byte_when_the_loop_ends) {
+  gyre_hook hook = {0};
+  make_link(LINK_TCP, fds);
+  assert_ok(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){32768}, sizeof(int)));
+  assert_ok(gyre_buffer_socket(loop, fds[1], GYRE_WRITE_BEHIND));
+  gyre_defer(loop, &hook, meet_low_water_mark);
+  run();
+  discard(fds[1]);
+  use_loop_with((gyre_options){0});
+  expect_ending("held");
+  discard(fds[0]);
 }
 
 TEST(bad_arguments_are_refused) {
