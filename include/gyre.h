@@ -385,9 +385,9 @@ GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
  * any job. A kind of 0 stands for any other call, on `fd` unless that is -1.
  *
  * Returns 1 if the call has been made inline, else 0 or an error. Only a read's or a write's memory
- * is used after that. A job that is neither starts once the backend has finished its fd's earlier
- * writes, and a close awaits all of them. Writes that the backend holds are finished when the
- * process exits.
+ * is used after that. On one fd, a close waits for all earlier jobs that the backend holds, a kind
+ * of 0 for its reads and writes, and any other call that is no read or write for its writes. Later
+ * jobs wait behind a kind of 0. Writes that the backend holds are finished when the process exits.
  */
 GYRE_API int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
                                   const gyre_request *request, ssize_t *result, gyre_job_fn run,
