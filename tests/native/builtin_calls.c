@@ -91,7 +91,8 @@ TEST(hazard_10_one_turn_finishes_every_ready_operation) {
 }
 
 TEST(the_ring_takes_a_turns_operations_in_one_enter) {
-  use_loop_with((gyre_options){.backend = "io_uring", .settings = "ring_size=256,ring_sockets"});
+  use_loop_with((gyre_options){.backend = "io_uring",
+                               .settings = "ring_size=256,ring_sockets,multishot_poll"});
   run_for_ms(1);
   before = counters();
   start_receives();

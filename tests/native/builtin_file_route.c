@@ -120,8 +120,9 @@ static void begin_with(int flags, const char *settings) {
   evict(file, 0);
 }
 
+/* Without multishot polls, a worker's wake-ups would count among the submissions. */
 static void begin(void) {
-  begin_with(O_DIRECT | O_NOATIME, "ring_files=1");
+  begin_with(O_DIRECT | O_NOATIME, "ring_files=1,multishot_poll=1");
 }
 
 static void end(void) {

@@ -158,7 +158,7 @@ TEST(shuffle_sends_no_receive_around_the_bytes_taken_ahead) {
 
 TEST(a_ring_carries_the_bytes_of_a_busy_socket) {
   const gyre_options options = {sizeof options, .backend = "io_uring",
-                                .settings = "multishot_recv"};
+                                .settings = "multishot_recv,ring_sockets"};
   gyre_loop *own = loop;
   gyre_counters counters;
   int fds[2];

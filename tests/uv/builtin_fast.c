@@ -10,8 +10,10 @@ static struct connection one, other;
 static size_t ring_received, ring_sent;
 
 static void use_counted_loop(const char *settings) {
+  char all[128];
+  snprintf(all, sizeof all, "ring_sockets,%s", settings);
   assert_ok(setenv("GYRE_STATS", "1", 1));
-  use_settings(settings);
+  use_settings(all);
   assert_ok(unsetenv("GYRE_STATS"));
   assert_string_equal(gyre_uv_backend(loop), "io_uring");
   open_connection(&one);

@@ -30,10 +30,17 @@ foreach name : [
   uv_tests += [['uv-' + name, program]]
 endforeach
 
-foreach name : ['fs', 'fs_direct', 'fs_order', 'fs_position', 'fs_watch', 'hazards_files']
+foreach name : ['fs', 'fs_order', 'fs_position', 'fs_watch', 'hazards_files']
   program = executable(name, name + '.c', link_with: files_support, dependencies: uv_fixture,
     link_whole: name == 'hazards_files' ? file_hazards : [],
     kwargs: uv_install,
+  )
+  uv_tests += [['uv-' + name, program]]
+endforeach
+
+foreach name : ['fs_direct', 'fs_direct_order', 'fs_direct_process']
+  program = executable(name, name + '.c', 'disk_calls.c', link_with: files_support,
+    dependencies: uv_fixture, kwargs: uv_install,
   )
   uv_tests += [['uv-' + name, program]]
 endforeach
