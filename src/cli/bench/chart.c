@@ -59,10 +59,11 @@ static void plot_figure(struct chart *chart, const json_t *workload, const json_
     return;
   char place[96];
   const char *text = text_at(workload, "description");
+  const char *mark = headline_mark(figure, fast);
   snprintf(place, sizeof place, "at graph 0, first %zu right offset -1, 0", chart->rows++);
   write_label(
       chart->script,
-      format_text("%.*s: %s%s", label_length(text), text, metric->title, fast ? ", fast" : ""),
+      format_text("%.*s: %s%s%s", label_length(text), text, metric->title, *mark ? ", " : "", mark),
       place);
 }
 

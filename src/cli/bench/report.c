@@ -181,6 +181,12 @@ json_t *headline_series(const json_t *workload, const json_t *figure, const char
   return series;
 }
 
+const char *headline_mark(const json_t *figure, bool fast) {
+  if (fast)
+    return "fast";
+  return json_is_true(json_object_get(figure, "native")) ? "native" : "";
+}
+
 static json_t *add_figure_row(json_t *table, const json_t *workload, const struct metric *metric) {
   json_t *row = add_row(table);
   add_cell(row, "%s", text_at(workload, as_markdown ? "description" : "name"));
@@ -198,10 +204,7 @@ static void add_summary_row(json_t *table, const json_t *workload, const json_t 
   if (fast && (skipped || (!epoll && !ring)))
     return;
   json_t *row = add_figure_row(table, workload, metric);
-  add_cell(row, "%s",
-           fast                                              ? "fast"
-           : json_is_true(json_object_get(figure, "native")) ? "native"
-                                                             : "");
+  add_cell(row, "%s", headline_mark(figure, fast));
   if (skipped) {
     add_cell(row, "skipped");
     return;

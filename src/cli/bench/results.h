@@ -68,6 +68,8 @@ void print_report(const json_t *results, bool markdown);
  * the drop-in's with that setting. */
 json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend,
                         bool fast);
+/* Which of those it is: "", "native" or "fast". */
+const char *headline_mark(const json_t *figure, bool fast);
 /* Complains if it fails. */
 bool draw_chart(const json_t *results, const char *path);
 
