@@ -10,6 +10,7 @@ enum { DEPTH = 32, WORKERS = 4, TRUST_MS = 100, ROUTES = GYRE_JOB_INLINE | GYRE_
 
 static const gyre_backend_type *ring;
 static unsigned last_facts;
+static bool delays_start; /* until the wait, so that no request can end before it */
 
 static int spy_open(gyre_host *host, gyre_backend **out) {
   int error = gyre_backend_open("io_uring", host, out);
@@ -44,7 +45,8 @@ static void spy_release_fd(gyre_backend *backend, int fd) {
 }
 
 static void spy_start(gyre_backend *backend) {
-  ring->start(backend);
+  if (!delays_start)
+    ring->start(backend);
 }
 
 static const gyre_backend_type spy = {
@@ -250,8 +252,10 @@ TEST(hazard_27_the_ring_is_asked_only_once_for_a_worker_that_it_cannot_make) {
 static int burst;
 
 static void cancel_last_of_burst(gyre_loop *unused UNUSED, gyre_timer *timer UNUSED) {
+  delays_start = true;
   for (int i = 0; i < burst; i++)
     submit(i, GYRE_REQUEST_READ);
+  delays_start = false;
   assert_ok(gyre_job_cancel(&jobs[burst - 1].job));
 }
 
