@@ -73,6 +73,17 @@ bool process_hook_add(struct process_hook *hook,
                       void (*run)(struct process_hook *, enum process_event));
 void process_hook_remove(struct process_hook *hook);
 
+/* The process's own locks, in the order in which a thread may take them. */
+enum process_lock { POOL_LOCK, STATS_LOCK, TRACE_LOCK, PROCESS_LOCKS };
+
+/* Runs before the program's constructors, also in a static link. */
+#define EARLY_CONSTRUCTOR __attribute__((constructor(101)))
+
+/* For an EARLY_CONSTRUCTOR. `reset` may be NULL. It runs in the child, with the mutex held. */
+void hold_across_forks(enum process_lock rank, pthread_mutex_t *mutex, void (*reset)(void));
+/* Does the work of our fork handler, if this is a child in which it has yet to run. */
+void finish_fork_early(void);
+
 /* S_IFREG and the like, without asking a file server. 0 on error. */
 static inline mode_t file_type(int fd) {
   struct statx about;

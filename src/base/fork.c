@@ -28,6 +28,7 @@ uint64_t fork_epoch(void) {
     return 0;
   uint_fast64_t epoch = atomic_load_explicit(page, memory_order_relaxed);
   if (UNLIKELY(epoch == 0)) {
+    finish_fork_early();
     uint_fast64_t fresh = atomic_fetch_add(&last_epoch, 1) + 1;
     if (atomic_compare_exchange_strong(page, &epoch, fresh))
       epoch = fresh;

@@ -9,7 +9,12 @@ static gyre_link observers = {&observers, &observers};
 static uint64_t asking_epoch; /* of the last process that made a loop with statistics */
 static bool has_printed;
 
+EARLY_CONSTRUCTOR static void handle_forks(void) {
+  hold_across_forks(STATS_LOCK, &list_lock, NULL);
+}
+
 static void lock(void) {
+  finish_fork_early();
   pthread_mutex_lock(&list_lock);
 }
 
@@ -99,8 +104,6 @@ static void print(const struct observer *observer) {
 
 void stats_enlist(struct observer *observer) {
   lock();
-  if (!asking_epoch)
-    pthread_atfork(lock, unlock, unlock);
   asking_epoch = fork_epoch();
   gyre_list_append(&observers, &observer->link);
   unlock();

@@ -40,7 +40,12 @@ static struct {
   char page[PAGE];
 } file = {.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1};
 
+EARLY_CONSTRUCTOR static void handle_forks(void) {
+  hold_across_forks(TRACE_LOCK, &file.lock, NULL);
+}
+
 static void lock(void) {
+  finish_fork_early();
   pthread_mutex_lock(&file.lock);
 }
 
@@ -245,7 +250,6 @@ bool trace_file_open(uint64_t limit_bytes) {
     return false;
   lock();
   if (!file.request[0]) {
-    pthread_atfork(lock, unlock, unlock);
     snprintf(file.request, sizeof file.request, "%s", request);
     struct rlimit allowed; /* a write past it would kill the program */
     getrlimit(RLIMIT_FSIZE, &allowed);

@@ -30,7 +30,7 @@ static struct {
   unsigned running, running_slow, thread_count;
   unsigned closers; /* threads inside gyre_pool_shutdown */
   pthread_cond_t closed;
-  bool calling, forks_handled;
+  bool calling;
   atomic_uint size;
   atomic_uint load;       /* queued or running, slow ones only while in `queue` */
   atomic_uint brief_load; /* brief jobs count here instead */
@@ -56,6 +56,7 @@ static gyre_job *job_of(gyre_link *link) {
 }
 
 static void lock_pool(void) {
+  finish_fork_early();
   pthread_mutex_lock(&pool.lock);
 }
 
@@ -190,18 +191,17 @@ static void reset_in_child(void) {
   pool.load = pool.brief_load = 0;
   pool.calling = false;
   pthread_cond_init(&pool.closed, NULL);
-  unlock_pool();
+}
+
+EARLY_CONSTRUCTOR static void handle_forks(void) {
+  hold_across_forks(POOL_LOCK, &pool.lock, reset_in_child);
 }
 
 int pool_submit(gyre_job *job, unsigned flags) {
   lock_pool();
-  if (!pool.forks_handled)
-    pool.forks_handled = pthread_atfork(lock_pool, unlock_pool, reset_in_child) == 0;
-  int error = pool.forks_handled ? 0 : -ENOMEM;
   /* A job may wait for those that it submits itself. */
   bool postpones = pool.closers > 0 && !is_worker;
-  if (!error && !postpones && pool.thread_count == 0)
-    error = start_pool();
+  int error = !postpones && pool.thread_count == 0 ? start_pool() : 0;
   if (error) {
     unlock_pool();
     return error;

@@ -1,4 +1,5 @@
 foreach name : [
+  'fork_handlers',
   'ipc',
   'process',
   'public_fields',
