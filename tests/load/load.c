@@ -92,18 +92,22 @@ TEST(loading_adds_no_fd_thread_or_signal_handler) {
   run_in_child(check_footprint);
 }
 
-static void check_constructors(void) {
-  struct link_map *map;
-  assert_ok(dlinfo(load(), RTLD_DI_LINKMAP, &map));
-  size_t count = 0;
-  for (const ElfW(Dyn) *entry = map->l_ld; entry->d_tag != DT_NULL; entry++)
-    if (entry->d_tag == DT_INIT_ARRAYSZ)
-      count = entry->d_un.d_val / sizeof(void *);
-  assert_in_range(count, 0, 1); /* the C runtime has one of its own */
+static struct footprint unloaded;
+
+static void check_child(void) {
+  struct footprint child = take_footprint();
+  assert_memory_equal(&unloaded, &child, sizeof child);
 }
 
-TEST(there_is_no_constructor) {
-  if (INSTRUMENTED)
-    skip(); /* sanitizers and coverage add theirs */
-  run_in_child(check_constructors);
+static void check_forks(void) {
+  unloaded = take_footprint();
+  void *library = load();
+  run_in_child(check_child);
+  assert_ok(dlclose(library));
+  run_in_child(check_child);
+}
+
+/* Loading registers fork handlers, and does nothing else. */
+TEST(a_program_that_only_loads_it_can_fork_also_after_dlclose) {
+  run_in_child(check_forks);
 }

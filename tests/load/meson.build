@@ -1,9 +1,7 @@
-instrumented = get_option('b_sanitize') != 'none' or get_option('b_coverage')
 load_test = executable('load', 'load.c',
   c_args: [
     '-DDROP_IN="@0@"'.format(drop_in.full_path()),
     '-DEXPORTS="@0@"'.format(meson.current_source_dir() / 'exports.txt'),
-    '-DINSTRUMENTED=@0@'.format(instrumented.to_int()),
   ],
   link_with: support,
   include_directories: support_include,
