@@ -125,7 +125,8 @@ bool process_hook_add(struct process_hook *hook,
     lock_list();
     *hook = (struct process_hook){.lock = unlocked, .run = run};
     if (forks_handled) {
-      hook->epoch = list_epoch = fork_epoch();
+      hook->epoch = fork_epoch();
+      list_epoch = hook->epoch;
       gyre_list_append(&hooks, &hook->link);
     }
     pthread_mutex_unlock(&list_lock);
