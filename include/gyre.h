@@ -191,6 +191,9 @@ enum {
   /* For gyre_job_submit_file: where the call may be made in place of a worker. */
   GYRE_JOB_INLINE = 8,   /* on this thread, at once, from the kernel's caches */
   GYRE_JOB_BACKEND = 16, /* by the backend, side by side with earlier jobs */
+  /* With GYRE_JOB_INLINE: `run` only examines the request's `path` from its `fd`, as access(2)
+   * does, and is itself called on this thread if that path is cached. */
+  GYRE_JOB_EXAMINES_PATH = 32,
 };
 
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
@@ -417,9 +420,10 @@ GYRE_API int gyre_buffer_socket(gyre_loop *loop, int fd, unsigned modes);
 /* Sends what GYRE_WRITE_BEHIND holds, for all sockets. -EAGAIN if `fd` has no room for its part. */
 GYRE_API int gyre_flush_sends(gyre_loop *loop, int fd);
 
-/* Each gives what the blocking syscall would, if the kernel's caches hold the answer. Otherwise it
- * gives -EAGAIN and has done nothing, though a read may have written to its buffers.
- * Reads also give -EAGAIN above 512 KiB, and once they have copied 4 MiB in a turn. */
+/* Each gives what the blocking syscall would, if it is sure not to wait for a disk. Otherwise it
+ * gives -EAGAIN and has done nothing, though a read may have written to its buffers. They also give
+ * -EAGAIN for a read above 512 KiB, and after 256 calls or 4 MiB in a turn. Some files earn trust
+ * only through the operations above: see docs/architecture.md. */
 GYRE_API int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags);
 GYRE_API ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                                int64_t offset);

@@ -2,11 +2,14 @@
 layer_sources = {
   'base': ['alloc', 'error', 'fork', 'process_hook', 'settings'],
   'time': ['clock', 'timer', 'wheel'],
-  'backend': ['epoll', 'registry', 'shuffle'],
+  'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': ['counters', 'describe', 'event', 'observe', 'stats', 'trace_file'],
   'thread': ['async', 'job', 'mailbox', 'pool'],
   'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
-  'fs': ['facts', 'inline', 'mounts'],
+  'fs': [
+    'facts', 'inline', 'inline_path', 'inline_read', 'mounts', 'page_cache', 'position', 'survey',
+    'trust',
+  ],
   'op': [
     'api', 'file', 'file_job', 'file_route', 'op', 'queue', 'send_datagrams', 'send_merge',
     'socket_calls', 'types', 'wait_ready',
@@ -14,8 +17,7 @@ layer_sources = {
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }
 ring_sources = [
-  'backend', 'buffers', 'queue', 'request', 'seccomp', 'send_batch', 'setup', 'types', 'watch',
-  'workers',
+  'backend', 'buffers', 'queue', 'request', 'send_batch', 'setup', 'types', 'watch', 'workers',
 ]
 
 core_sources = []

@@ -1,5 +1,6 @@
 /* Finds a backend by name or path. "auto" falls back; a backend that was asked for fails. */
 #include "registry.h"
+#include "sandbox.h"
 
 #include <ctype.h>
 #include <dlfcn.h>
@@ -118,10 +119,12 @@ static int open_explained(const gyre_backend_type *type, gyre_host *host, const 
 
 int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out) {
   if (backend_is_auto(name)) {
-    if (open_explained(&ring_backend, host, "auto chose io_uring", out) == 0)
+    const char *obstacle = sandbox_obstacle(FEATURE_RING);
+    if (!obstacle && open_explained(&ring_backend, host, "auto chose io_uring", out) == 0)
       return 0;
     char why[ERROR_TEXT_SIZE];
-    snprintf(why, sizeof why, "auto fell back to epoll: %.300s", gyre_last_error());
+    snprintf(why, sizeof why, "auto fell back to epoll: %.300s",
+             obstacle ? obstacle : gyre_last_error());
     return open_explained(&epoll_backend, host, why, out);
   }
   const gyre_backend_type *type = NULL;

@@ -48,8 +48,15 @@ struct settings {
 int settings_parse(struct settings *settings, const char *text);
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback);
 
-/* A number that differs from the parent's in a forked child. 0 if it cannot be set up. */
+/* A number that differs from the parent's in a forked child. It is never 0. */
 uint64_t fork_epoch(void);
+
+/* For a process that knows itself to be new, although it may have run no fork handler. */
+void fork_check_pid(void);
+/* Makes fork_epoch change, in a kernel that does not. */
+void fork_forget_epoch(void);
+/* It changes in both processes. */
+unsigned fork_count(void);
 
 struct fork_state {
   uint64_t epoch;       /* of the process that made the loop's kernel objects */
@@ -84,12 +91,13 @@ void hold_across_forks(enum process_lock rank, pthread_mutex_t *mutex, void (*re
 /* Does the work of our fork handler, if this is a child in which it has yet to run. */
 void finish_fork_early(void);
 
-/* S_IFREG and the like, without asking a file server. 0 on error. */
+/* S_IFREG and the like, without asking a file server unless a sandbox refuses statx. 0 on error. */
 static inline mode_t file_type(int fd) {
   struct statx about;
-  if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &about) != 0)
-    return 0;
-  return about.stx_mode & S_IFMT;
+  struct stat plain;
+  if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE, &about) == 0)
+    return about.stx_mode & S_IFMT;
+  return fstat(fd, &plain) == 0 ? plain.st_mode & S_IFMT : 0;
 }
 
 static inline ssize_t or_errno(ssize_t result) {

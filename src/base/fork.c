@@ -4,34 +4,47 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 
-/* The kernel zeroes this page in a child. Unlike an atfork handler, that is true before any other
- * handler runs, and after a raw clone too. */
-static _Atomic(atomic_uint_fast64_t *) epoch_page;
-static atomic_uint_fast64_t last_epoch;
+/* The kernel zeroes this word's page in a child. Unlike an atfork handler, that is true before any
+ * other handler runs, and after a raw clone too. gVisor cannot, so there our handler does it. */
+static _Atomic(_Atomic uint64_t *) epoch_word;
+static _Atomic uint64_t unwiped_word;
+static _Atomic uint64_t last_epoch;
+static _Atomic pid_t epoch_pid;
 
-static atomic_uint_fast64_t *map_epoch_page(void) {
-  atomic_uint_fast64_t *page =
+static _Atomic uint64_t *place_epoch_word(void) {
+  _Atomic uint64_t *page =
       mmap(NULL, sizeof *page, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (page == MAP_FAILED)
-    return NULL;
-  atomic_uint_fast64_t *winner = NULL;
-  if (madvise(page, sizeof *page, MADV_WIPEONFORK) == 0 &&
-      atomic_compare_exchange_strong(&epoch_page, &winner, page))
-    return page;
-  munmap(page, sizeof *page);
+  bool is_wiped = page != MAP_FAILED && madvise(page, sizeof *page, MADV_WIPEONFORK) == 0;
+  _Atomic uint64_t *winner = NULL;
+  if (atomic_compare_exchange_strong(&epoch_word, &winner, is_wiped ? page : &unwiped_word))
+    winner = epoch_word;
+  if (page != MAP_FAILED && winner != page)
+    munmap(page, sizeof *page);
   return winner;
 }
 
 uint64_t fork_epoch(void) {
-  atomic_uint_fast64_t *page = atomic_load_explicit(&epoch_page, memory_order_acquire);
-  if (UNLIKELY(!page) && !(page = map_epoch_page()))
-    return 0;
-  uint_fast64_t epoch = atomic_load_explicit(page, memory_order_relaxed);
+  _Atomic uint64_t *word = atomic_load_explicit(&epoch_word, memory_order_acquire);
+  if (UNLIKELY(!word))
+    word = place_epoch_word();
+  if (UNLIKELY(word == &unwiped_word))
+    finish_fork_early();
+  uint64_t epoch = atomic_load_explicit(word, memory_order_relaxed);
   if (UNLIKELY(epoch == 0)) {
     finish_fork_early();
-    uint_fast64_t fresh = atomic_fetch_add(&last_epoch, 1) + 1;
-    if (atomic_compare_exchange_strong(page, &epoch, fresh))
+    epoch_pid = getpid();
+    uint64_t fresh = atomic_fetch_add(&last_epoch, 1) + 1;
+    if (atomic_compare_exchange_strong(word, &epoch, fresh))
       epoch = fresh;
   }
   return epoch;
+}
+
+void fork_forget_epoch(void) {
+  unwiped_word = 0;
+}
+
+void fork_check_pid(void) {
+  if (unwiped_word != 0 && epoch_pid != getpid())
+    fork_forget_epoch();
 }

@@ -13,6 +13,7 @@ static gyre_link hooks = {&hooks, &hooks};
 static _Atomic uint64_t list_epoch; /* a child that no fork handler ran in has another */
 static bool forks_handled;
 static atomic_bool is_exiting;
+static atomic_uint forks;
 static _Thread_local pid_t forking_pid; /* the parent's, while this thread has the locks */
 
 static struct {
@@ -50,6 +51,11 @@ static void before_fork(void) {
     if (process_locks[i].mutex)
       pthread_mutex_lock(process_locks[i].mutex);
   forking_pid = getpid();
+  forks++;
+}
+
+unsigned fork_count(void) {
+  return atomic_load_explicit(&forks, memory_order_relaxed);
 }
 
 static void release_process_locks(bool is_child) {
@@ -73,6 +79,7 @@ static void in_parent(void) {
 static void in_child(void) {
   if (!forking_pid)
     return;
+  fork_forget_epoch();
   release_process_locks(true);
   GYRE_LIST_EACH (link, &hooks) {
     hook_of(link)->lock = unlocked;
@@ -105,6 +112,7 @@ void hold_across_forks(enum process_lock rank, pthread_mutex_t *mutex, void (*re
 
 __attribute__((destructor)) static void at_exit(void) {
   is_exiting = true;
+  fork_check_pid();
   if (!list_epoch || list_epoch != fork_epoch())
     return;
   lock_list();

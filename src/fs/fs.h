@@ -2,79 +2,133 @@
 #ifndef GYRE_FS_H
 #define GYRE_FS_H
 
-#include "base/base.h"
-
-enum { RECENT_NS = NS_PER_MS, RECENT_FDS = 64 };
-
-/*
- * What a loop found out about its files within the last millisecond.
- *
- * The program may have changed any of it since, so it only ever decides on which thread a call is
- * made, and never what the call returns. At worst the loop waits for a disk for that millisecond.
- */
-struct recent_files {
-  uint64_t expiry_ns;
-  uint64_t known; /* a bit for each entry of `fds` */
-  struct {
-    int fd, flags;
-  } fds[RECENT_FDS];
-  bool root_is_local;
-};
-
-struct fs_state {
-  bool tries_inline;
-  uint64_t copy_turn;      /* the turn in which the loop last read from the page cache, */
-  size_t copied_bytes;     /* and how much it read then */
-  unsigned opens_to_probe; /* see inline.c */
-  struct recent_files recent;
-  struct block_map *block_maps; /* made on first use: see facts.c */
-};
-
-/* inline.c: counts a read towards what this turn may copy. False if the turn has copied enough. */
-bool fs_reserve_copy(gyre_loop *loop, size_t length);
-
-/* The fd's flags as of the last millisecond. As F_GETFL, so every bit is set for a bad fd. */
-int fs_recent_flags(gyre_loop *loop, int fd);
-
-/* facts.c */
-/* Beside the GYRE_FILE_ facts: a worker should make this read, and then call fs_survey. */
-enum { FILE_WANTS_SURVEY = 1 << 30 };
-unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size);
-/* It blocks. Its result is for fs_note_survey. */
-unsigned fs_survey(int fd);
-void fs_note_survey(gyre_loop *loop, int fd, unsigned findings);
+#include "backend/sandbox.h"
 
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U
 
-/* mounts.c: `about` describes `path` from `fd`, and was asked for with MOUNT_ID_MASK. */
-bool mount_is_local(int fd, const char *path, const struct statx *about);
+enum {
+  MOUNT_LOCAL = 1,     /* no file server or FUSE daemon is asked for a cached file's attributes */
+  MOUNT_LAYERED = 2,   /* overlayfs, whose layers can be of any kind */
+  MOUNT_IN_MEMORY = 4, /* tmpfs */
+  MOUNT_NOATIME = 8,
+  MOUNT_RELATIME = 16,
+};
 
-static inline void recent_expire(struct recent_files *recent) {
-  uint64_t now_ns = gyre_clock_ns();
-  if (now_ns < recent->expiry_ns)
-    return;
-  recent->expiry_ns = now_ns + RECENT_NS;
-  recent->known = 0;
-  recent->root_is_local = false;
+/* One look at an open file. */
+struct file_view {
+  struct statx about;
+  uint64_t mount;       /* its key in mounts.c */
+  unsigned mount_flags; /* 0 while they are not known */
+};
+
+enum inline_call { CALL_STAT, CALL_ACCESS, CALL_OPEN, CALL_READ, CALL_CLOSE };
+
+/* What a worker is to find out while it makes the call that the loop's thread would not. */
+enum {
+  SURVEY_MOUNT = 1,      /* the mount's flags */
+  SURVEY_SLEEP = 2,      /* whether the call sleeps */
+  SURVEY_FILE = 4,       /* whether the file's pages, and its block map, are in memory */
+  SURVEY_WHOLE_READ = 8, /* the call reads the whole file, which leaves it in memory */
+  SURVEY_OPEN = 16,      /* the fd that the call opens */
+};
+
+struct survey {
+  unsigned questions;
+  enum inline_call call;
+  int fd;
+  uint64_t mount, listed_mount; /* its key, and its id in mountinfo */
+  uint64_t file;                /* see file_key */
+  uint64_t size;
+};
+
+struct fs_state {
+  bool tries_inline;
+  uint64_t budget_turn; /* the turn in which the loop last made an inline call, */
+  size_t spent;         /* and what those of that turn cost */
+  unsigned opens_to_probe;
+  uint64_t root_mount, root_expiry_ns; /* see inline_path.c */
+  struct survey survey;                /* for the call that is being routed */
+};
+
+/* trust.c: what the process knows about files and mounts. Any thread may use it. */
+enum fact {
+  /* Of a file: */
+  FACT_READ_LATELY,
+  FACT_SURVEYED_LATELY,
+  FACT_CACHED, /* all of its pages are in memory */
+  FACT_MAPPED, /* its block map is */
+  FACT_OPENS_AT_ONCE,
+  /* Of a kind of call on a mount: */
+  FACT_BANNED,
+  FACT_SUSPECT,
+};
+enum { TRUST_NS = 100 * NS_PER_MS };
+#define LONG_TRUST_NS (3600ULL * NS_PER_S)
+
+void fact_note(uint64_t subject, enum fact fact, uint64_t until_ns);
+bool fact_holds(uint64_t subject, enum fact fact, uint64_t now_ns);
+/* It differs once the file has changed. `about` was asked for with KEY_MASK. */
+enum { KEY_MASK = STATX_TYPE | STATX_INO | STATX_CTIME };
+uint64_t file_key(const struct statx *about);
+uint64_t call_key(uint64_t mount, enum inline_call call);
+
+/* position.c: whether nobody else can be holding the lock on an fd's position. */
+void position_claim(const gyre_loop *loop, int fd);
+bool position_is_own(const gyre_loop *loop, int fd);
+void position_disown(int fd);
+
+/* mounts.c */
+uint64_t mount_key(const struct statx *about);
+/* False if they are not known. */
+bool mount_flags(uint64_t mount, unsigned *flags);
+/* Reads mountinfo, but only a little of it unless `may_block`. False if that gave no answer. */
+bool mount_look_up(uint64_t mount, uint64_t listed_mount, bool may_block);
+void mount_forget(uint64_t mount);
+
+/* facts.c */
+enum { READ_MASK = KEY_MASK | STATX_SIZE | STATX_ATIME | STATX_MTIME };
+bool view_file(gyre_loop *loop, int fd, const char *path, unsigned mask, struct file_view *view);
+int status_flags(gyre_loop *loop, int fd);
+bool atime_is_due(const struct file_view *view);
+/* Counts a read of the file. True if it is time for a survey, which this then asks for. */
+bool asks_for_survey(gyre_loop *loop, int fd, const struct file_view *view, uint64_t now_ns);
+/* The GYRE_FILE_ facts. It may ask for a survey. */
+unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size);
+
+/* page_cache.c */
+enum residency { RESIDENT, NOT_RESIDENT, RESIDENCY_UNKNOWN };
+enum residency pages_are_cached(int fd, uint64_t start, uint64_t end);
+bool pages_are_swapped(int fd, uint64_t start, uint64_t end);
+
+/* inline.c */
+struct attempt {
+  gyre_loop *loop;
+  enum inline_call call;
+  uint64_t start_ns;
+  uint64_t mount; /* 0 until it is known */
+};
+/* False if the call must go to a worker. Otherwise attempt_end follows. */
+bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call call);
+/* Whether the mount's record lets the call go on. If only a survey can tell, it asks for one. */
+bool attempt_admits(struct attempt *attempt, uint64_t mount);
+/* Asks whether a worker makes the call without sleeping. `file` may be 0. */
+void attempt_asks_for_quick_call(const struct attempt *attempt, uint64_t mount, uint64_t file);
+ssize_t attempt_end(const struct attempt *attempt, ssize_t result);
+/* Counts a backend's copy towards what this turn may do. False if the turn has done enough. */
+bool fs_reserve_copy(gyre_loop *loop, size_t length);
+
+/* inline_path.c: calls `run` if all that it examines, the request's path, is cached. */
+bool fs_try_examine(gyre_loop *loop, const gyre_request *request, gyre_job *job, gyre_job_fn run);
+
+/* survey.c */
+static inline struct survey *ask_survey(struct fs_state *state, unsigned questions) {
+  state->survey.questions |= questions;
+  return &state->survey;
 }
 
-static inline void recent_note_flags(struct recent_files *recent, int fd, int flags) {
-  unsigned place = (unsigned)fd % RECENT_FDS;
-  recent->fds[place].fd = fd;
-  recent->fds[place].flags = flags;
-  recent->known |= 1ULL << place;
-}
-
-/* The fd's access mode and status flags, or -1. */
-static inline int recent_flags(const struct recent_files *recent, int fd) {
-  unsigned place = (unsigned)fd % RECENT_FDS;
-  return (recent->known >> place & 1) && recent->fds[place].fd == fd ? recent->fds[place].flags
-                                                                     : -1;
-}
-
-static inline void recent_forget(struct recent_files *recent, int fd) {
-  recent->known &= ~(1ULL << (unsigned)fd % RECENT_FDS);
-}
+/* Takes the survey that routing has asked for, and gives it to a job that goes to the pool next.
+ * The worker finds the call's result in `*result`. */
+void survey_attach(gyre_loop *loop, gyre_job *job, const ssize_t *result);
 
 #endif

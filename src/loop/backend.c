@@ -82,8 +82,6 @@ int attach_backend(gyre_loop *loop) {
                                    host_explain, &loop->counters,     read_ahead_complete};
   loop->fork.leave_parent = leave_parent;
   loop->fork.epoch = fork_epoch();
-  if (loop->fork.epoch == 0)
-    return fail_with(-ENOMEM, "cannot map the page that detects forks");
   int error = gyre_backend_open(loop->backend.wanted, &loop->backend.host, &loop->backend.main);
   if (error)
     return error;
@@ -105,6 +103,7 @@ int ensure_backend(gyre_loop *loop) {
 }
 
 int gyre_loop_fork(gyre_loop *loop) {
+  fork_check_pid();
   if (!has_own_backend(loop))
     asyncs_forget_sends(loop);
   return ensure_backend(loop);

@@ -60,7 +60,6 @@ static void free_loop(gyre_loop *loop) {
   file_jobs_free(loop);
   socket_buffers_free(loop);
   fds_free(loop);
-  gyre_free(loop->fs.block_maps);
   gyre_free(loop->backend.wanted);
   gyre_free(loop);
 }

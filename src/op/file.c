@@ -13,7 +13,6 @@ static ssize_t call_blocking(const gyre_request *request) {
 static void run_on_worker(gyre_job *job) {
   gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
   op->result = call_blocking(&op->request);
-  route_survey(op);
 }
 
 static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
@@ -89,7 +88,6 @@ static void start_next_in_order(gyre_loop *loop, struct serial_queue *serial) {
 static void leave_fd(gyre_loop *loop, gyre_op *op) {
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   struct serial_queue *serial = serial_queue_of(loop, op);
-  route_end(loop, op);
   gyre_list_remove(&op->fd_link);
   if (serial && serial->first == op)
     start_next_in_order(loop, serial);
@@ -125,6 +123,7 @@ static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo)
     gyre_list_append(&serial->behind, &op->source.link);
     return;
   }
+  route_begin(loop, &op->request);
   ssize_t result =
       serial && !is_first_on_fd(loop, op) ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {

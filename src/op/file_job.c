@@ -54,9 +54,7 @@ static void run_once(struct carrier *carrier) {
 }
 
 static void run_on_worker(gyre_job *job) {
-  struct carrier *carrier = carrier_of(job);
-  run_once(carrier);
-  route_survey(&carrier->op);
+  run_once(carrier_of(job));
 }
 
 /* The pool would have finished all but a few earlier calls of the fd. And a kernel worker looks the
@@ -84,7 +82,6 @@ static bool must_wait(const struct file_jobs *jobs, const gyre_request *request,
 
 static void retire(gyre_loop *loop, struct carrier *carrier) {
   struct file_jobs *jobs = &loop->ops.jobs;
-  route_end(loop, &carrier->op);
   pthread_mutex_lock(&jobs->exit_hook.lock);
   gyre_list_remove(&carrier->op.fd_link);
   pthread_mutex_unlock(&jobs->exit_hook.lock);
@@ -152,8 +149,11 @@ void file_jobs_start(gyre_loop *loop) {
     return;
   loop->ops.jobs.queued_count = 0;
   struct route_memo memo = EMPTY_ROUTE_MEMO;
-  for (gyre_link *link; (link = gyre_list_pop(&loop->ops.jobs.queued));)
-    route_to_backend(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link), &memo);
+  for (gyre_link *link; (link = gyre_list_pop(&loop->ops.jobs.queued));) {
+    gyre_op *op = GYRE_CONTAINER_OF(link, gyre_op, source.link);
+    route_begin(loop, &op->request);
+    route_to_backend(loop, op, &memo);
+  }
   if (BACKEND_ENTRY(loop->backend.main, start))
     loop->backend.main->type->start(loop->backend.main);
 }
@@ -259,19 +259,20 @@ static bool backend_takes_jobs(gyre_loop *loop) {
          !loop->fds.side_only && loop->counters.backend_rebuilds == 0;
 }
 
-static bool is_direct(gyre_loop *loop, const gyre_request *request) {
-  return request->offset >= 0 && (fs_recent_flags(loop, request->fd) & O_DIRECT);
+static bool is_direct_transfer(gyre_loop *loop, const gyre_request *request) {
+  return request->offset >= 0 && sandbox_allows(FEATURE_FILE_FACTS, gyre_clock_ns()) &&
+         (status_flags(loop, request->fd) & O_DIRECT);
 }
 
 /* A backend copies a buffered read's cached bytes at once, as an inline call does. */
-static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned flags) {
+static bool suits_backend(gyre_loop *loop, const gyre_request *request, unsigned flags,
+                          bool is_direct) {
   if (!(flags & GYRE_JOB_BACKEND) || !pool_has_room_for_two() ||
       loop->ops.jobs.count >= (loop->run.running ? CARRIERS_MAX : pool_size()))
     return false;
   if (request->offset < 0 || transfer_size(request) == 0 || transfer_size(request) > COPY_MAX_BYTES)
     return false;
-  return is_direct(loop, request) ||
-         (access_of(request) == ACCESS_READS && (flags & GYRE_JOB_INLINE));
+  return is_direct || (access_of(request) == ACCESS_READS && (flags & GYRE_JOB_INLINE));
 }
 
 /* For a job that must wait, and has no carrier to wait in. Afterwards the pool's queue keeps the
@@ -299,6 +300,17 @@ static void enqueue(gyre_loop *loop, struct carrier *carrier) {
     file_jobs_start(loop);
 }
 
+static bool answers_inline(gyre_loop *loop, gyre_job *job, unsigned flags,
+                           const gyre_request *request, ssize_t *result, gyre_job_fn run) {
+  if (flags & GYRE_JOB_EXAMINES_PATH)
+    return fs_try_examine(loop, request, job, run);
+  gyre_request own = *request;
+  ssize_t answer = route_try_inline(loop, &own);
+  if (answer != WOULD_BLOCK)
+    *result = answer;
+  return answer != WOULD_BLOCK;
+}
+
 int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
                          const gyre_request *request, ssize_t *result, gyre_job_fn run,
                          gyre_job_cb callback) {
@@ -309,17 +321,17 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   flags |= GYRE_JOB_FILE;
   bool waits =
       jobs->count > 0 && has_own_backend(loop) && must_wait(jobs, request, &jobs->carriers);
-  gyre_request own = *request;
-  ssize_t answer = (flags & GYRE_JOB_INLINE) && !waits ? route_try_inline(loop, &own) : WOULD_BLOCK;
-  if (answer != WOULD_BLOCK) {
-    *result = answer;
+  route_begin(loop, request);
+  if ((flags & GYRE_JOB_INLINE) && !waits &&
+      answers_inline(loop, job, flags, request, result, run)) {
     gyre_job_post(loop, job, flags, callback);
     return 1;
   }
   /* An fsync is no quicker on the ring, and one that had to be made again could hide an error. */
-  bool has_backend = is_transfer(request) && backend_takes_jobs(loop);
+  bool has_backend = is_transfer(request) && !loop->fs.survey.questions && backend_takes_jobs(loop);
+  bool is_direct = has_backend && is_direct_transfer(loop, request);
   struct carrier *carrier = NULL;
-  if (waits || (has_backend && suits_backend(loop, request, flags)))
+  if (waits || (has_backend && suits_backend(loop, request, flags, is_direct)))
     carrier = carry(loop, &(struct carrier){.job = job, run, result, waits}, request);
   if (carrier) {
     job_begin_elsewhere(loop, job, flags, callback);
@@ -329,10 +341,11 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   }
   if (waits && !await_backend(loop, request->fd))
     return -ENOMEM;
+  route_attach_survey(loop, job, request, result);
   if (!gyre_list_empty(&jobs->queued))
     file_jobs_start(loop);
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
-  if (has_backend && is_direct(loop, request))
+  if (is_direct)
     flags |= GYRE_JOB_BRIEF;
   return gyre_job_submit(loop, job, flags, run, callback);
 }

@@ -7,6 +7,23 @@
 /* A buffered read that finds the disk's queue full waits for room as it starts. */
 enum { BUFFERED_IN_FLIGHT_MAX = 48 };
 
+void route_begin(gyre_loop *loop, const gyre_request *request) {
+  const struct op_type *type = op_type_of(request);
+  bool uses_position = type && (type->access == ACCESS_READS || type->access == ACCESS_WRITES) &&
+                       request->offset < 0;
+  if (request->kind == GYRE_REQUEST_CLOSE ||
+      ((uses_position || !type) && !position_is_own(loop, request->fd)))
+    position_disown(request->fd);
+  loop->fs.survey.questions = 0;
+}
+
+void route_attach_survey(gyre_loop *loop, gyre_job *job, const gyre_request *request,
+                         const ssize_t *result) {
+  if (request->kind == GYRE_REQUEST_OPENAT && (request->flags & O_ACCMODE) != O_WRONLY)
+    ask_survey(&loop->fs, SURVEY_OPEN);
+  survey_attach(loop, job, result);
+}
+
 ssize_t route_try_inline(gyre_loop *loop, gyre_request *request) {
   const struct op_type *type = op_type_of(request);
   return type && type->queue == QUEUE_FILES && type->try_call ? type->try_call(loop, request)
@@ -22,8 +39,7 @@ void route_to_pool(gyre_loop *loop, gyre_op *op) {
   const struct op_type *type = op_type_of(&op->request);
   bool is_brief = type && type->access == ACCESS_READS && op->request.offset >= 0;
   op->job.loop = loop;
-  op->progress = OP_POOLED | (op->progress & OP_SURVEYS);
-  op->request.backend_data = 0;
+  op->progress = OP_POOLED;
   loop->counters.file_ops_pooled++;
   int error = pool_submit(&op->job, is_brief ? GYRE_JOB_BRIEF : 0);
   loop->thread.pooled += error == 0;
@@ -35,23 +51,11 @@ void route_to_pool(gyre_loop *loop, gyre_op *op) {
   }
 }
 
-/* No backend has the request, so `backend_data` is free to carry the findings. */
-void route_survey(gyre_op *op) {
-  const struct op_type *type = op_type_of(&op->request);
-  if (type && type->access == ACCESS_READS && (op->request.file_facts & FILE_WANTS_SURVEY))
-    op->request.backend_data = fs_survey(op->request.fd);
-}
-
-void route_end(gyre_loop *loop, gyre_op *op) {
-  if (op->progress & OP_SURVEYS)
-    fs_note_survey(loop, op->request.fd, (unsigned)op->request.backend_data);
-  op->progress &= ~(uint32_t)OP_SURVEYS;
-}
-
 static unsigned facts_of(gyre_loop *loop, const gyre_request *request, enum data_access access,
                          struct route_memo *memo) {
-  if (memo->fd != request->fd || memo->access != access || (memo->facts & FILE_WANTS_SURVEY)) {
-    *memo = (struct route_memo){request->fd, access};
+  if (memo->fd != request->fd || memo->access != access) {
+    memo->fd = request->fd;
+    memo->access = access;
     memo->facts = fs_facts(loop, request->fd, access == ACCESS_READS, &memo->size);
   }
   bool is_in_bounds =
@@ -63,17 +67,17 @@ static unsigned facts_of(gyre_loop *loop, const gyre_request *request, enum data
 static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   gyre_request *request = &op->request;
   enum data_access access = op_type_of(request)->access;
-  if (loop->fds.side_only || !loop->backend.main->type->submit)
+  if (loop->fds.side_only || !loop->backend.main->type->submit || loop->fs.survey.questions ||
+      !(memo->is_allowed ||
+        (memo->is_allowed = sandbox_allows(FEATURE_FILE_FACTS, gyre_clock_ns()))))
     return false;
   if (access != ACCESS_NONE && request->offset >= 0)
     request->file_facts = facts_of(loop, request, access, memo);
-  if (access != ACCESS_READS)
-    return true;
-  if (request->file_facts & FILE_WANTS_SURVEY) {
-    op->progress |= OP_SURVEYS;
+  if (loop->fs.survey.questions) {
+    memo->fd = -1;
     return false;
   }
-  if (request->file_facts & GYRE_FILE_DIRECT)
+  if (access != ACCESS_READS || (request->file_facts & GYRE_FILE_DIRECT))
     return true;
   if (loop->ops.files_in_flight_count >= BUFFERED_IN_FLIGHT_MAX)
     request->file_facts &= ~(unsigned)GYRE_FILE_MAPPED;
@@ -84,8 +88,10 @@ static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
 void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   gyre_list_append(&loop->ops.files_in_flight, &op->source.link);
   loop->ops.files_in_flight_count++;
-  if (!may_offer(loop, op, memo) || !op_offer(loop, op))
-    route_complete(loop, op, WOULD_BLOCK);
+  if (may_offer(loop, op, memo) && op_offer(loop, op))
+    return;
+  route_attach_survey(loop, &op->job, &op->request, &op->result);
+  route_complete(loop, op, WOULD_BLOCK);
 }
 
 /* A kernel worker raises no SIGXFSZ, and a job may have to write every byte. A write at an offset

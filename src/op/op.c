@@ -109,7 +109,6 @@ int gyre_cancel(gyre_loop *loop, gyre_op *op) {
 int gyre_release_fd(gyre_loop *loop, int fd) {
   if (fd < 0)
     return -EBADF;
-  recent_forget(&loop->fs.recent, fd);
   if ((size_t)fd >= loop->fds.count)
     return 0;
   struct fd_entry *entry = &loop->fds.entries[fd];

@@ -44,7 +44,6 @@ enum {
   OP_IN_FLIGHT = 16,   /* with the backend */
   OP_POOLED = 32,      /* with the pool */
   OP_WAITS_READY = 64, /* a read or write of a pipe or terminal that waits for readiness first */
-  OP_SURVEYS = 128,    /* its worker also surveys the file: see fs/facts.c */
 };
 
 /* One direction of a socket. */
@@ -95,6 +94,7 @@ struct route_memo {
   enum data_access access;
   unsigned facts;
   uint64_t size;
+  bool is_allowed; /* by the sandbox */
 };
 #define EMPTY_ROUTE_MEMO                                                                           \
   { .fd = -1 }
@@ -163,13 +163,15 @@ bool must_wait_ready(const gyre_request *request, mode_t type);
 ssize_t try_before_waiting(const gyre_request *request, mode_t type);
 
 /* file_route.c. The owner of an operation sets its `job.run`, which stores the blocking call's
- * result and then calls route_survey, and its `job.callback`, which hears of the end. */
+ * result, and its `job.callback`, which hears of the end. */
+/* Precedes the other steps. No user code runs between them, as one may ask for a survey. */
+void route_begin(gyre_loop *loop, const gyre_request *request);
 ssize_t route_try_inline(gyre_loop *loop, gyre_request *request);
 void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo);
 void route_to_pool(gyre_loop *loop, gyre_op *op);
-void route_survey(gyre_op *op);
-/* For the owner's callback, which may come from the pool. */
-void route_end(gyre_loop *loop, gyre_op *op);
+/* For a job that goes to the pool without an operation. */
+void route_attach_survey(gyre_loop *loop, gyre_job *job, const gyre_request *request,
+                         const ssize_t *result);
 void route_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void route_forget_backend(gyre_loop *loop);
 

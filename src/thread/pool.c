@@ -137,6 +137,11 @@ static void call_worker_and_unlock(void) {
     sem_post(&GYRE_CONTAINER_OF(sleeper, struct worker, link)->call);
 }
 
+static void tell_follower(gyre_job *job, enum job_step step) {
+  if (job->source.reserved)
+    job->loop->thread.follow_job(job, step);
+}
+
 static void run_first_job(gyre_link *queue) {
   bool slow = queue == &pool.slow_queue;
   unsigned *running = slow ? &pool.running_slow : &pool.running;
@@ -145,10 +150,12 @@ static void run_first_job(gyre_link *queue) {
   job->source.state = 0;
   ++*running;
   call_worker_and_unlock();
+  tell_follower(job, JOB_STARTS);
   if (UNLIKELY(state & JOB_OBSERVED))
     observe_job_run(job);
   else
     job->run(job);
+  tell_follower(job, JOB_RAN);
   /* In this order, so that whoever finds the room also finds the job finished. */
   struct mailbox *mailbox = mailbox_put_job(job);
   if (!slow)
@@ -204,6 +211,7 @@ int pool_submit(gyre_job *job, unsigned flags) {
   int error = !postpones && pool.thread_count == 0 ? start_pool() : 0;
   if (error) {
     unlock_pool();
+    tell_follower(job, JOB_DROPPED);
     return error;
   }
   job->source.state = JOB_QUEUED | JOB_LOADS |
@@ -229,6 +237,8 @@ bool pool_withdraw(gyre_job *job) {
     add_load(state, -1);
   job->source.state = 0;
   unlock_pool();
+  if (state & JOB_QUEUED)
+    tell_follower(job, JOB_DROPPED);
   return (state & JOB_QUEUED) != 0;
 }
 

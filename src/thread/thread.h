@@ -17,7 +17,11 @@ struct mailbox {
   char after[64];
 };
 
+enum job_step { JOB_STARTS, JOB_RAN, JOB_DROPPED };
+
 struct thread_state {
+  /* Hears of each step of a job whose `source.reserved` is set, and clears that at the last. */
+  void (*follow_job)(gyre_job *job, enum job_step step);
   /* Cancels a job that began elsewhere, or returns false. NULL until there is one. */
   bool (*cancel_elsewhere)(gyre_loop *loop, gyre_job *job);
   size_t pooled; /* jobs and operations that the pool has not handed back */

@@ -1,32 +1,15 @@
 /* The built-in backends where the ring is forbidden or rationed, and how they show in /proc. */
+#include "filter.h"
 #include "tools.h"
 
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <sys/syscall.h>
 
 static const unsigned ring_calls[] = {SYS_io_uring_setup, SYS_io_uring_enter,
                                       SYS_io_uring_register};
 static const gyre_options by_name = {sizeof by_name, "io_uring"};
 static unsigned forbidden_call, verdict;
-
-static void forbid(unsigned number, unsigned action) {
-  struct sock_filter steps[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, action),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-  assert_ok(
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(steps), steps}));
-}
 
 static void assert_fell_back(const char *cause) {
   assert_string_equal(gyre_loop_backend(loop), "epoll");
@@ -66,15 +49,28 @@ TEST(hazard_28_epoll_makes_no_ring_syscall_and_needs_no_newer_wait) {
   run_in_child(run_epoll_under_deadly_filter);
 }
 
-static void start_under_harmless_filter(void) {
+static void restart_under_harmless_filter(void) {
   forbid(SYS_acct, SECCOMP_RET_TRAP);
+  run_again("hazard_28_an_inherited_filter_that_allows_the_ring_costs_nothing");
+}
+
+TEST(hazard_28_an_inherited_filter_that_allows_the_ring_costs_nothing) {
+  if (!is_run_again())
+    run_in_child(restart_under_harmless_filter);
   use_loop_with((gyre_options){.backend = "auto"});
   assert_loop_works();
   assert_string_equal(gyre_loop_backend(loop), "io_uring");
 }
 
-TEST(hazard_28_a_filter_that_allows_the_ring_costs_nothing) {
-  run_in_child(start_under_harmless_filter);
+static void start_under_own_filter(void) {
+  forbid(SYS_clone, SECCOMP_RET_KILL_PROCESS);
+  forbid(SYS_io_uring_register, SECCOMP_RET_KILL_PROCESS);
+  use_loop_with((gyre_options){.backend = "auto"});
+  assert_fell_back("the program has installed a seccomp filter");
+}
+
+TEST(hazard_28_auto_risks_no_probe_of_the_programs_own_filter) {
+  run_in_child(start_under_own_filter);
 }
 
 static int fds[2];

@@ -25,14 +25,19 @@ static void use_caches(void) {
   use_loop_with((gyre_options){.settings = "cached_files=1"});
 }
 
+static void begin_with_file(int block_count) {
+  use_caches();
+  require_local_disk();
+  write_blocks("file", block_count);
+  settle_atime("file");
+}
+
 static ssize_t try_read(int fd, size_t length, int64_t offset) {
   return gyre_try_read(loop, fd, &(struct iovec){blocks, length}, 1, offset);
 }
 
 TEST(cached_files_need_no_worker_even_while_one_is_stuck) {
-  use_caches();
-  require_local_disk();
-  write_blocks("file", 2);
+  begin_with_file(2);
   assert_ok(mkfifo("fifo", 0600));
   struct call stuck = {0}, call = {0};
   assert_ok(gyre_openat(loop, &stuck.op, AT_FDCWD, "fifo", O_RDONLY, 0, record));
@@ -52,9 +57,7 @@ TEST(cached_files_need_no_worker_even_while_one_is_stuck) {
 }
 
 TEST(the_caches_answer_for_plain_files) {
-  use_caches();
-  require_local_disk();
-  write_blocks("file", 2);
+  begin_with_file(2);
   assert_ok(symlink("file", "link"));
   assert_ok(gyre_try_statx(loop, AT_FDCWD, "link", AT_SYMLINK_NOFOLLOW, STATX_TYPE, &about));
   assert_true(S_ISLNK(about.stx_mode));
@@ -90,9 +93,7 @@ TEST(a_file_in_memory_is_read_at_once_and_a_fifo_there_is_not) {
 }
 
 TEST(the_caches_decline_whatever_might_wait_or_leave_a_trace) {
-  use_caches();
-  require_local_disk();
-  write_blocks("file", 200);
+  begin_with_file(200);
   assert_ok(mkfifo("fifo", 0600));
   assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "fifo", O_RDONLY), -EAGAIN);
   assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_WRONLY), -EAGAIN);
@@ -107,21 +108,96 @@ TEST(the_caches_decline_whatever_might_wait_or_leave_a_trace) {
   close_both(fds);
 }
 
-TEST(a_read_past_the_cached_part_is_whole_or_not_made) {
-  use_caches();
-  write_blocks("file", 200);
+TEST(a_read_is_declined_while_readahead_could_start) {
+  begin_with_file(32);
+  int fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, 0), BLOCK_BYTES);
+  evict(fd, 0);
+  assert_ok(posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM));
+  assert_int_equal(pread(fd, blocks, 16 * BLOCK_BYTES, 0), 16 * BLOCK_BYTES);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, 0), -EAGAIN);
+  assert_int_equal(try_read(fd, 20 * BLOCK_BYTES, -1), -EAGAIN);
+  assert_ok(lseek(fd, 0, SEEK_CUR));
+  assert_ok(gyre_try_close(loop, fd));
+}
+
+TEST(a_read_that_would_update_the_atime_is_declined) {
+  begin_with_file(1);
+  const int fds[2] = {open_file("file", O_RDONLY), open_file("file", O_RDONLY | O_NOATIME)};
+  assert_ok(futimens(fds[0], (const struct timespec[2]){{.tv_sec = 1}, {.tv_nsec = UTIME_OMIT}}));
+  assert_int_equal(try_read(fds[1], BLOCK_BYTES, 0), BLOCK_BYTES);
+  ssize_t result = try_read(fds[0], BLOCK_BYTES, 0);
+  assert_int_equal(stat_of("file").st_atime, 1);
+  assert_int_equal(pread(fds[0], blocks, 1, 0), 1);
+  assert_int_equal(result, stat_of("file").st_atime == 1 ? BLOCK_BYTES : -EAGAIN);
+  close_both(fds);
+}
+
+static void do_nothing(void) {
+}
+
+/* Whoever shares the position may hold its lock while waiting for the disk. */
+TEST(only_a_position_that_nobody_shares_is_read_at_once) {
+  begin_with_file(4);
   int fd = open_file("file", O_RDONLY);
-  evict(fd, 16 * BLOCK_BYTES);
-  ssize_t result = try_read(fd, 120 * BLOCK_BYTES, -1);
-  assert_true(result == -EAGAIN || result == 120 * BLOCK_BYTES);
-  assert_int_equal(lseek(fd, 0, SEEK_CUR), result < 0 ? 0 : result);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, -1), -EAGAIN);
+  close(fd);
+  fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, -1), BLOCK_BYTES);
+  run_in_child(do_nothing);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, -1), -EAGAIN);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, 0), BLOCK_BYTES);
+  assert_int_equal(lseek(fd, 0, SEEK_CUR), BLOCK_BYTES);
+  assert_ok(gyre_try_close(loop, fd));
+}
+
+/* Reads through the loop until one needs no worker. */
+static void read_until_trusted(int fd, size_t length) {
+  struct call call = {0};
+  for (uint64_t limit_ns = clock_ns() + 10000 * MS; try_read(fd, length, 0) != (ssize_t)length;) {
+    assert_true(clock_ns() < limit_ns);
+    assert_ok(gyre_read(loop, &call.op, fd, blocks, length, 0, record));
+    assert_int_equal(result_of(&call), length);
+  }
+}
+
+TEST(a_long_file_earns_trust_and_a_change_ends_it) {
+  begin_with_file(200);
+  int fd = open_file("file", O_RDWR | O_NOATIME);
+  read_until_trusted(fd, BLOCK_BYTES);
+  sleep_ms(20); /* a tick of the clock that stamps files */
+  assert_ok(ftruncate(fd, 400 * BLOCK_BYTES));
+  assert_int_equal(try_read(fd, BLOCK_BYTES, 0), -EAGAIN);
   close(fd);
 }
 
-TEST(a_turn_copies_only_so_much) {
+/* The kernel tells only a file's owner, or who may write to it, which pages are cached. */
+static void read_as_another_user(void) {
+  enum { NOBODY = 65534 };
+  int fd = open_file("file", O_RDONLY);
+  assert_true(getuid() != 0 || setuid(NOBODY) == 0);
   use_caches();
-  require_local_disk();
-  write_blocks("file", 128);
+  read_until_trusted(fd, 2 * BLOCK_BYTES);
+}
+
+TEST(a_file_of_another_user_earns_trust) {
+  begin_with_file(2);
+  run_in_child(read_as_another_user);
+}
+
+TEST(a_turn_makes_only_so_many_calls) {
+  begin_with_file(1);
+  for (int turn = 0; turn < 2; turn++) {
+    int calls = 0;
+    while (calls < 1000 && gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_TYPE, &about) == 0)
+      calls++;
+    assert_int_equal(calls, 256);
+    turns(1);
+  }
+}
+
+TEST(a_turn_copies_only_so_much) {
+  begin_with_file(128);
   int fd = open_file("file", O_RDONLY);
   for (int turn = 0; turn < 2; turn++) {
     for (int i = 0; i < 8; i++)
@@ -133,9 +209,7 @@ TEST(a_turn_copies_only_so_much) {
 }
 
 TEST(a_path_that_has_just_become_a_fifo_is_declined) {
-  use_caches();
-  require_local_disk();
-  write_blocks("file", 1);
+  begin_with_file(1);
   assert_ok(mkfifo("fifo", 0600));
   assert_ok(gyre_try_close(loop, gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY)));
   assert_ok(rename("fifo", "file"));
@@ -143,13 +217,10 @@ TEST(a_path_that_has_just_become_a_fifo_is_declined) {
 }
 
 TEST(a_number_that_is_reused_for_direct_reads_is_found_out) {
-  use_caches();
-  require_local_disk();
-  write_blocks("file", 1);
+  begin_with_file(1);
   int fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY);
   assert_int_equal(try_read(fd, BLOCK_BYTES, 0), BLOCK_BYTES);
   assert_ok(fcntl(fd, F_SETFL, O_DIRECT));
-  sleep_ms(2); /* what the loop knows lasts a millisecond, unless it hears of the close */
   assert_int_equal(try_read(fd, BLOCK_BYTES, 0), -EAGAIN);
   assert_ok(gyre_try_close(loop, fd));
   assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY), fd);

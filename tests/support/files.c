@@ -19,6 +19,21 @@ int block_index(const void *block) {
   return bytes[0] - 1;
 }
 
+void settle_atime(const char *path) {
+  int fd = open_file(path, O_RDONLY);
+  char byte;
+  for (int tries = 0; tries < 20; tries++) { /* with noatime it never moves */
+    assert_int_equal(pread(fd, &byte, 1, 0), 1);
+    const struct stat about = stat_of(path);
+    if (about.st_atim.tv_sec - about.st_ctim.tv_sec > 0 ||
+        (about.st_atim.tv_sec == about.st_ctim.tv_sec &&
+         about.st_atim.tv_nsec > about.st_ctim.tv_nsec))
+      break;
+    sleep_ms(1);
+  }
+  close(fd);
+}
+
 void evict(int fd, off_t offset) {
   assert_ok(fsync(fd));
   assert_ok(posix_fadvise(fd, offset, 0, POSIX_FADV_DONTNEED));

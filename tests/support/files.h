@@ -13,6 +13,8 @@
 void write_blocks(const char *path, int count);
 /* The index of such a block. Fails if it is not one. */
 int block_index(const void *block);
+/* Reads the file until the next read will not update its atime. */
+void settle_atime(const char *path);
 /* Asks the kernel to forget the file's pages from `offset` on. */
 void evict(int fd, off_t offset);
 /* Close-on-exec, and it must succeed. */

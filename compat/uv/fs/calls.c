@@ -76,9 +76,37 @@ void fs_store_stat(struct fs *fs, const struct statx *about) {
   fs->ptr = &fs->statbuf;
 }
 
+/* Without statx a file has no birth time, and libuv gives its ctime. */
+static ssize_t describe_without_statx(struct fs *fs, int dir_fd, const char *path, int flags) {
+  struct stat about;
+  if (fstatat(dir_fd, path, &about, flags) != 0)
+    return -errno;
+  fs->statbuf = (uv_stat_t){
+      .st_dev = about.st_dev,
+      .st_mode = about.st_mode,
+      .st_nlink = about.st_nlink,
+      .st_uid = about.st_uid,
+      .st_gid = about.st_gid,
+      .st_rdev = about.st_rdev,
+      .st_ino = about.st_ino,
+      .st_size = (uint64_t)about.st_size,
+      .st_blksize = (uint64_t)about.st_blksize,
+      .st_blocks = (uint64_t)about.st_blocks,
+      .st_atim = {about.st_atim.tv_sec, about.st_atim.tv_nsec},
+      .st_mtim = {about.st_mtim.tv_sec, about.st_mtim.tv_nsec},
+      .st_ctim = {about.st_ctim.tv_sec, about.st_ctim.tv_nsec},
+      .st_birthtim = {about.st_ctim.tv_sec, about.st_ctim.tv_nsec},
+  };
+  fs->ptr = &fs->statbuf;
+  return 0;
+}
+
+/* Sandboxes and some file systems refuse statx. libc's wrapper would hide ENOSYS. */
 static ssize_t describe(struct fs *fs, int dir_fd, const char *path, int flags) {
   struct statx about;
-  ssize_t error = or_error(statx(dir_fd, path, flags, STAT_FIELDS, &about));
+  ssize_t error = or_error(syscall(SYS_statx, dir_fd, path, flags, STAT_FIELDS, &about));
+  if (error == -EPERM || error == -ENOSYS || error == -EINVAL || error == -EOPNOTSUPP)
+    return describe_without_statx(fs, dir_fd, path, flags);
   if (!error)
     fs_store_stat(fs, &about);
   return error;

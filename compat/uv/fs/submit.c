@@ -106,8 +106,9 @@ static gyre_request request_for(const struct fs *fs, struct statx *about) {
   case UV_FS_FDATASYNC:
     return (gyre_request){
         .kind = GYRE_REQUEST_FSYNC, .fd = fs->fd, .flags = fs->type == UV_FS_FDATASYNC};
-  case UV_FS_STAT:
   case UV_FS_ACCESS:
+    return (gyre_request){.fd = AT_FDCWD, .path = fs->path};
+  case UV_FS_STAT:
     return stat_request(AT_FDCWD, fs->path, 0, about);
   case UV_FS_LSTAT:
     return stat_request(AT_FDCWD, fs->path, AT_SYMLINK_NOFOLLOW, about);
@@ -183,7 +184,8 @@ int fs_submit(struct fs *fs) {
   if (!has_room)
     pool_prepare();
   unsigned flags = (has_room ? allowed_routes(loop, fs) : 0) |
-                   (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0);
+                   (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0) |
+                   (fs->type == UV_FS_ACCESS ? GYRE_JOB_EXAMINES_PATH : 0);
   struct statx about;
   const gyre_request request = request_for(fs, &about);
   int is_answered = gyre_job_submit_file(loop->core, &fs->request.job, flags, &request, &fs->result,
@@ -196,8 +198,6 @@ int fs_submit(struct fs *fs) {
     fs->bars_cache = changes_files(fs) || (fs->fd >= 0 && !reserve_fd_uses(loop));
     count_unfinished(fs, 1);
     atomic_store_explicit(&pool_has_started, true, memory_order_relaxed);
-  } else if (fs->type == UV_FS_ACCESS) { /* the path is cached, so the real call does not wait */
-    fs->result = fs_perform(fs);
   } else if (request.kind == GYRE_REQUEST_STATX && fs->result == 0) {
     fs_store_stat(fs, &about);
   }

@@ -99,9 +99,6 @@ void ring_abandon(struct ring *ring);
 int ring_claim(struct ring *ring);
 bool ring_is_claimed(const struct ring *ring);
 
-/* seccomp.c */
-bool seccomp_traps_ring(void);
-
 /* queue.c */
 bool ring_make_room(struct ring *ring, unsigned entries);
 struct io_uring_sqe *ring_get_sqe(struct ring *ring);

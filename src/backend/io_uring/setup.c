@@ -1,6 +1,8 @@
 /* Making a ring, binding it to a thread, and getting rid of it. */
 #include "ring.h"
 
+#include "sandbox.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
@@ -41,9 +43,10 @@ int ring_configure(struct ring *ring) {
   ring->takes_edges = setting(ring, "multishot_poll", 1);
   ring->takes_sockets = setting(ring, "ring_sockets", 1);
   ring->takes_files = setting(ring, "ring_files", 1);
-  if (!seccomp_traps_ring())
+  const char *obstacle = sandbox_obstacle_at_any_risk(FEATURE_RING);
+  if (!obstacle)
     return 0;
-  ring->host->explain(ring->host, "a seccomp filter forbids the ring's syscalls");
+  ring->host->explain(ring->host, obstacle);
   return -EPERM;
 }
 

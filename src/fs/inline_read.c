@@ -1,0 +1,144 @@
+/*
+ * Reads on the loop's thread. inline.c has the rules for all inline calls.
+ *
+ * RWF_NOWAIT does not wait for data, but it does start readahead, which waits for the block map. A
+ * missing page starts it, and so can a cached one, for pages that are any distance ahead. So a read
+ * is made only if the file is cached from there to its end.
+ */
+#include "state.h"
+
+#include <limits.h>
+#include <sys/syscall.h>
+
+enum { SECTOR_BYTES = 512 };
+enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
+/* Counting cached pages takes 25 ns each. For a longer rest of a file, a survey does it. */
+enum { SHORT_REST_BYTES = 256 << 10 };
+
+struct read {
+  struct attempt attempt;
+  int fd;
+  const struct iovec *iov;
+  size_t count, length;
+  struct file_view view;
+};
+
+/* A worker is asked for the errors that might be preadv2's own. */
+static ssize_t read_with(const struct read *read, int64_t offset, int flags) {
+  read->attempt.loop->counters.io_calls++;
+  /* libc's wrapper is a cancellation point, which costs two atomic operations once there are
+   * threads. The kernel takes the offset in two words. */
+  ssize_t result = or_errno(syscall(SYS_preadv2, read->fd, read->iov, read->count, (long)offset,
+                                    (long)(offset >> 32), (long)flags));
+  bool doubtful = result == -EOPNOTSUPP || result == -EINVAL || result == -EINTR ||
+                  result == -ENOSYS || result == -EPERM || result == -ENOMEM;
+  return doubtful ? -EAGAIN : result;
+}
+
+static int64_t position_of(const struct read *read) {
+  read->attempt.loop->counters.io_calls++;
+  return lseek(read->fd, 0, SEEK_CUR);
+}
+
+/* Where the read ends, or the file if that is first. */
+static uint64_t end_of(const struct read *read, uint64_t start) {
+  uint64_t size = read->view.about.stx_size;
+  return start + read->length < size ? start + read->length : size;
+}
+
+/* With O_DIRECT, RWF_NOWAIT still waits for the disk. But only whole sectors get that far. */
+static bool flags_make_it_wait(const struct read *read) {
+  bool is_due = atime_is_due(&read->view);
+  if (!is_due && read->length % SECTOR_BYTES != 0)
+    return false;
+  int flags = status_flags(read->attempt.loop, read->fd);
+  return (flags & O_DIRECT) || (is_due && !(flags & O_NOATIME));
+}
+
+static bool rest_is_cached(const struct read *read, uint64_t start) {
+  gyre_loop *loop = read->attempt.loop;
+  uint64_t size = read->view.about.stx_size;
+  uint64_t end = end_of(read, start);
+  bool is_short = size - end <= SHORT_REST_BYTES;
+  loop->counters.io_calls++;
+  enum residency residency = pages_are_cached(read->fd, start, is_short ? size : end);
+  if (residency == NOT_RESIDENT || (residency == RESIDENT && is_short))
+    return residency == RESIDENT;
+  bool is_whole = start == 0 && end == size;
+  if ((residency == RESIDENT || is_whole) &&
+      asks_for_survey(loop, read->fd, &read->view, read->attempt.start_ns)) {
+    ask_survey(&loop->fs, is_whole ? SURVEY_WHOLE_READ : 0);
+    return false;
+  }
+  return fact_holds(file_key(&read->view.about), FACT_CACHED, read->attempt.start_ns);
+}
+
+/* It consumes nothing, so a worker can repeat one that a page in transit has cut short. */
+static ssize_t read_at_offset(const struct read *read, int64_t offset) {
+  if (offset < 0 || !rest_is_cached(read, (uint64_t)offset))
+    return -EAGAIN;
+  ssize_t result = read_with(read, offset, RWF_NOWAIT);
+  bool is_cut = result >= 0 && (uint64_t)offset + (uint64_t)result < end_of(read, (uint64_t)offset);
+  return is_cut ? -EAGAIN : result;
+}
+
+/* A read at the position consumes its bytes, so it is never undone. A read at the same offset shows
+ * first that the bytes are there. The real one then goes without RWF_NOWAIT, which could cut it
+ * short. */
+static ssize_t read_at_position(const struct read *read) {
+  if (!position_is_own(read->attempt.loop, read->fd) || read_at_offset(read, position_of(read)) < 0)
+    return -EAGAIN;
+  return read_with(read, -1, 0);
+}
+
+/* tmpfs refuses RWF_NOWAIT, and waits only for swap. */
+static ssize_t read_from_memory(const struct read *read, int64_t offset) {
+  int64_t start = offset == -1 ? position_of(read) : offset;
+  read->attempt.loop->counters.io_calls++;
+  if (start < 0 || pages_are_swapped(read->fd, (uint64_t)start, end_of(read, (uint64_t)start)))
+    return -EAGAIN;
+  return read_with(read, offset, 0);
+}
+
+/* A memfd's mount is not listed, but no file on a disk or a server has seals. */
+static bool is_in_memory(const struct read *read) {
+  if (read->view.mount_flags & MOUNT_LOCAL)
+    return read->view.mount_flags & MOUNT_IN_MEMORY;
+  read->attempt.loop->counters.io_calls++;
+  return fcntl(read->fd, F_GET_SEALS) >= 0;
+}
+
+/* A stream's short count is final, but that of /dev/zero is not. */
+static bool is_stream(const struct statx *about) {
+  if (S_ISCHR(about->stx_mode))
+    return about->stx_rdev_major != MEMORY_DEVICES;
+  return !S_ISREG(about->stx_mode) && !S_ISBLK(about->stx_mode) && !S_ISDIR(about->stx_mode);
+}
+
+static ssize_t try_read(struct read *read, int64_t offset) {
+  const struct file_view *view = &read->view;
+  if (!view_file(read->attempt.loop, read->fd, "", READ_MASK, &read->view) ||
+      !attempt_admits(&read->attempt, view->mount))
+    return -EAGAIN;
+  if (!S_ISREG(view->about.stx_mode))
+    return offset == -1 && is_stream(&view->about) ? read_with(read, -1, RWF_NOWAIT) : -EAGAIN;
+  if (is_in_memory(read))
+    return read_from_memory(read, offset);
+  if ((view->mount_flags & (MOUNT_LOCAL | MOUNT_LAYERED)) != MOUNT_LOCAL ||
+      flags_make_it_wait(read))
+    return -EAGAIN;
+  return offset == -1 ? read_at_position(read) : read_at_offset(read, offset);
+}
+
+ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *iov, size_t count,
+                      int64_t offset) {
+  struct read read;
+  read.fd = fd;
+  read.iov = iov;
+  read.count = count;
+  read.length = count <= IOV_MAX ? iov_size(iov, count) : 0;
+  if (read.length == 0 || read.length > COPY_MAX_BYTES ||
+      !attempt_begin(&read.attempt, loop, CALL_READ))
+    return -EAGAIN;
+  return attempt_end(&read.attempt, try_read(&read, offset));
+}
