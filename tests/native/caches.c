@@ -3,8 +3,12 @@
 #include "tools.h"
 
 #include <linux/magic.h>
+#include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
+#include <sys/fanotify.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/statfs.h>
 
 static _Alignas(BLOCK_BYTES) char blocks[200][BLOCK_BYTES];
@@ -228,4 +232,82 @@ TEST(a_number_that_is_reused_for_direct_reads_is_found_out) {
   assert_int_equal(open_direct("file", O_RDONLY), fd);
   assert_int_equal(try_read(fd, BLOCK_BYTES, 0), -EAGAIN);
   close(fd);
+}
+
+/* ---- Mounts ---- */
+
+static void require_admin(void) {
+  int fd = fanotify_init(FAN_CLASS_CONTENT, O_RDONLY);
+  close(fd);
+  if (fd >= 0)
+    return;
+  fixture_end();
+  skip();
+}
+
+static int scanner;
+
+static void *approve_one_open_slowly(void *unused) {
+  struct fanotify_event_metadata event;
+  assert_int_equal(read(scanner, &event, sizeof event), sizeof event);
+  sleep_ms(15);
+  const struct fanotify_response yes = {event.fd, FAN_ALLOW};
+  assert_int_equal(write(scanner, &yes, sizeof yes), sizeof yes);
+  close(event.fd);
+  return unused;
+}
+
+static void open_beside_a_virus_scanner(void) {
+  pthread_t thread;
+  struct call call = {0};
+  scanner = fanotify_init(FAN_CLASS_CONTENT, O_RDONLY);
+  assert_ok(fanotify_mark(scanner, FAN_MARK_ADD, FAN_OPEN_PERM, AT_FDCWD, "file"));
+  assert_ok(pthread_create(&thread, NULL, approve_one_open_slowly, NULL));
+  assert_ok(gyre_try_close(loop, gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY)));
+  assert_ok(pthread_join(thread, NULL));
+  close(scanner);
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY), -EAGAIN);
+  assert_ok(gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_TYPE, &about));
+  for (uint64_t limit_ns = clock_ns() + 30000 * MS;
+       gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY) < 0; sleep_ms(10)) {
+    assert_true(clock_ns() < limit_ns);
+    assert_ok(gyre_openat(loop, &call.op, AT_FDCWD, "file", O_RDONLY, 0, record));
+    assert_ok(close((int)result_of(&call)));
+  }
+}
+
+TEST(after_a_slow_call_workers_make_its_kind_until_one_is_quick) {
+  require_admin();
+  begin_with_file(1);
+  run_in_child(open_beside_a_virus_scanner);
+}
+
+static void stat_among_many_mounts(void) {
+  enum { MOUNTS = 300 };
+  char path[16];
+  struct call call = {0};
+  assert_ok(unshare(CLONE_NEWNS));
+  assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+  for (int i = 0; i < MOUNTS; i++) {
+    snprintf(path, sizeof path, "%d", i);
+    assert_ok(mkdir(path, 0700));
+    assert_ok(mount("tmpfs", path, "tmpfs", 0, NULL));
+  }
+  assert_int_equal(gyre_try_statx(loop, AT_FDCWD, path, 0, STATX_TYPE, &about), -EAGAIN);
+  for (int pass = 0; pass < 2; pass++) {
+    uint64_t before = counters().file_ops_pooled;
+    for (int i = 0; i < MOUNTS; i++) {
+      snprintf(path, sizeof path, "%d", i);
+      assert_ok(gyre_statx(loop, &call.op, AT_FDCWD, path, 0, STATX_TYPE, &about, record));
+      assert_ok(result_of(&call));
+    }
+    /* A call during which this thread was preempted bans its mount. */
+    assert_true(pass == 0 || counters().file_ops_pooled - before < MOUNTS / 10);
+  }
+}
+
+TEST(a_long_mount_table_is_read_by_workers_and_once_for_each_mount) {
+  require_admin();
+  use_caches();
+  run_in_child(stat_among_many_mounts);
 }

@@ -1,7 +1,7 @@
 /*
  * Usage: disk IMAGE CONTROL MOUNT_POINT
  *
- * A FUSE file system of one file, mounted on a file, to put a loop device on. While the program
+ * A FUSE file system of one file, "image", to put a loop device or overlayfs on. While the program
  * asks for it, each request is held until the program's timer has fired a few times. A loop that
  * waits for that request inside a submission fires no timer, so the two deadlock until the
  * watchdog ends it. The watchdog's length decides only how long a failure takes.
@@ -13,6 +13,7 @@
 #include <fuse3/fuse.h>
 
 #include <errno.h>
+#include <string.h>
 
 #define UNUSED __attribute__((unused))
 
@@ -39,14 +40,23 @@ static int result_of(ssize_t result) {
   return result < 0 ? -errno : (int)result;
 }
 
-static int disk_getattr(const char *path UNUSED, struct stat *status,
-                        struct fuse_file_info *file UNUSED) {
-  return result_of(fstat(image, status));
+static int disk_getattr(const char *path, struct stat *status, struct fuse_file_info *file UNUSED) {
+  hold_request();
+  if (strcmp(path, "/image") == 0)
+    return result_of(fstat(image, status));
+  *status = (struct stat){.st_mode = S_IFDIR | 0755, .st_nlink = 2};
+  return strcmp(path, "/") == 0 ? 0 : -ENOENT;
 }
 
 /* No page cache may answer in the disk's place. */
 static int disk_open(const char *path UNUSED, struct fuse_file_info *file) {
+  hold_request();
   file->direct_io = 1;
+  return 0;
+}
+
+static int disk_flush(const char *path UNUSED, struct fuse_file_info *file UNUSED) {
+  hold_request();
   return 0;
 }
 
@@ -72,6 +82,7 @@ int main(int argc, char **argv) {
   static const struct fuse_operations operations = {
       .getattr = disk_getattr,
       .open = disk_open,
+      .flush = disk_flush,
       .read = disk_read,
       .write = disk_write,
       .fsync = disk_fsync,

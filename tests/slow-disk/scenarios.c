@@ -18,6 +18,7 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <time.h>
 
 /* Debian 12's kernel headers do not export this. */
@@ -217,6 +218,21 @@ static void read_buffered(void) {
   read_file_cold(O_RDONLY);
 }
 
+/* Readahead leaves a mark on a cached page, and the read that meets it starts more. */
+static void read_in_sequence(void) {
+  enum { STEP = 4 * STRIDE };
+  int fd = open_file("read", O_RDONLY | O_NOATIME);
+  begin_holding();
+  for (off_t offset = 0; offset < EXTENTS / 4 * STRIDE; offset += STEP) {
+    run_request((struct request){
+        .kind = READ, .fd = fd, .buffer = (char *)blocks, .length = STEP, .offset = -1});
+    check_block(blocks[0], offset);
+    api_turn();
+  }
+  end_holding();
+  close_file(fd);
+}
+
 static void read_after_start(void) {
   static const off_t start[FEW_REQUESTS] = {0, STRIDE, 2 * STRIDE, 3 * STRIDE};
   int fd = open_file("read", O_RDONLY | O_DIRECT);
@@ -345,6 +361,18 @@ static void read_with_atime_due(void) {
   close_file(fd);
 }
 
+static void read_cached_with_atime_due(void) {
+  read_path = "dense";
+  extents = EXTENTS * BLOCK / STRIDE;
+  int fd = open_file(read_path, O_RDONLY);
+  while (read(fd, blocks, sizeof blocks) > 0)
+    continue;
+  for (int round = 0; round < WARM_ROUNDS; round++)
+    transfer_probes(READ, fd);
+  transfer_during_commit(READ, fd);
+  close_file(fd);
+}
+
 static void write_with_mtime_due(void) {
   int fd = open_warm(WRITE);
   renew_stamp();
@@ -355,6 +383,44 @@ static void write_with_mtime_due(void) {
     errx(EXIT_FAILURE, "the writes did not update mtime");
   close_file(fd);
   check_written("written");
+}
+
+/* ---- Others who wait for the disk ---- */
+
+/* The child holds the lock on the position while the disk holds its read. */
+static void read_at_shared_position(void) {
+  int fd = open_file("dense", O_RDONLY | O_NOATIME);
+  pid_t child;
+  begin_holding();
+  CHECK(child = fork());
+  if (child == 0)
+    _exit(read(fd, blocks[0], BLOCK) != BLOCK);
+  while (control->held == 0)
+    usleep(100);
+  run_request((struct request){
+      .kind = READ, .fd = fd, .buffer = (char *)blocks, .length = BLOCK, .offset = -1});
+  end_holding();
+  check_block(blocks[0], BLOCK);
+  CHECK(waitpid(child, NULL, 0));
+  close_file(fd);
+}
+
+/* As in a container whose image is fetched on demand: the lower layer's server is the disk. */
+static void read_through_overlay(void) {
+  char options[256];
+  snprintf(options, sizeof options, "lowerdir=%s.disk:%s", mount_point, mount_point);
+  CHECK(mount("overlay", mount_point, "overlay", MS_RDONLY, options));
+  CHECK(chdir(mount_point));
+  begin_holding();
+  for (int round = 0; round < PROBES; round++) {
+    int fd = open_file("image", O_RDONLY);
+    if (run_request((struct request){
+            .kind = READ, .fd = fd, .buffer = (char *)blocks, .length = BLOCK}) != BLOCK)
+      errx(EXIT_FAILURE, "a read was short");
+    close_file(fd);
+  }
+  end_holding();
+  unmount_disk();
 }
 
 /* ---- The program ---- */
@@ -388,11 +454,15 @@ static const struct scenario {
     {"read-after-start", read_after_start},
     {"read-after-eviction", read_after_eviction},
     {"read-after-remount", read_after_remount},
-    {"read-buffered", read_buffered, "cached_files=0"},
+    {"read-buffered", read_buffered},
+    {"read-in-sequence", read_in_sequence},
     {"read-mapped", read_mapped},
     {"read-deep-direct", read_deep_direct},
     {"read-deep-buffered", read_deep_buffered, "cached_files=0"},
     {"read-atime-due", read_with_atime_due},
+    {"read-cached-atime-due", read_cached_with_atime_due},
+    {"read-shared-position", read_at_shared_position},
+    {"read-overlay", read_through_overlay},
     {"write-cold", overwrite_cold},
     {"write-new-blocks", write_new_blocks},
     {"write-mtime-due", write_with_mtime_due},
