@@ -398,6 +398,9 @@ GYRE_API int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags
 
 /* ---- Immediate transfers: the result now, or -EAGAIN ---- */
 
+/* For their `flags`, alone: the calls are read, write and writev, so the fd need be no socket. */
+enum { GYRE_ANY_FD = 0x1000000 };
+
 /* recv and sendmsg, as the loop counts them and a research backend may shorten them. They block if
  * the socket does, unless `flags` has MSG_DONTWAIT. */
 GYRE_API ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags);

@@ -150,11 +150,10 @@ struct stream {
   gyre_link writes;
   gyre_link finished_writes;
   bool listens;
-  bool not_a_socket;
   bool awaits_room; /* for a connect, or for writes that were not tried or did not fit */
   bool is_buffered; /* the core may buffer its socket, or has done so */
   bool has_escaped; /* the program has its fd */
-  int delayed_error;
+  _Alignas(8) int delayed_error;
   int accepted_fd;
 };
 OVERLAY(stream, uv_stream_t);

@@ -7,7 +7,6 @@ void stream_init(uv_loop_t *loop, struct stream *stream, uv_handle_type type, si
   handle_init(loop, &stream->handle, type, size);
   gyre_unref(core_of(loop), &stream->watcher.source);
   stream->watcher.fd = stream->accepted_fd = -1;
-  stream->not_a_socket = type == UV_TTY;
   gyre_list_init(&stream->writes);
   gyre_list_init(&stream->finished_writes);
 }

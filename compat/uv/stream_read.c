@@ -64,18 +64,11 @@ static ssize_t receive_with_fds(struct stream *stream, const uv_buf_t *buffer) {
   return count;
 }
 
-/* recv skips the file layer's checks, so it is tried until it says that this is no socket. */
 static ssize_t receive(struct stream *stream, const uv_buf_t *buffer) {
   if (stream_is_ipc(stream))
     return receive_with_fds(stream, buffer);
-  if (!stream->not_a_socket) {
-    ssize_t count =
-        gyre_try_recv(stream_core(stream), stream_fd(stream), buffer->base, buffer->len, 0);
-    if (count != -ENOTSOCK)
-      return count;
-    stream->not_a_socket = true;
-  }
-  return RETRY(read(stream_fd(stream), buffer->base, buffer->len));
+  return gyre_try_recv(stream_core(stream), stream_fd(stream), buffer->base, buffer->len,
+                       GYRE_ANY_FD);
 }
 
 static void report_end(struct stream *stream, uv_read_cb read_cb, ssize_t error,

@@ -47,19 +47,8 @@ static ssize_t transmit(struct stream *stream, const uv_buf_t *buffers, size_t c
   struct iovec *pieces = (struct iovec *)buffers;
   int fd = stream_fd(stream);
   count = count < IOV_MAX ? count : IOV_MAX;
-  /* writev does not trouble the socket with nothing, whereas sendmsg would report its state. */
-  if (count > 1 && !send_handle && buffers->len == 0 && buffers_size(buffers, count) == 0)
-    return 0;
-  ssize_t sent = -ENOTSOCK;
-  if (send_handle)
-    sent = send_with_fd(fd, pieces, count, send_handle);
-  else if (!stream->not_a_socket)
-    sent = gyre_try_send(stream_core(stream), fd, pieces, count, 0);
-  if (sent == -ENOTSOCK && !send_handle) {
-    stream->not_a_socket = true;
-    sent = RETRY(count == 1 ? write(fd, pieces->iov_base, pieces->iov_len)
-                            : writev(fd, pieces, (int)count));
-  }
+  ssize_t sent = send_handle ? send_with_fd(fd, pieces, count, send_handle)
+                             : gyre_try_send(stream_core(stream), fd, pieces, count, GYRE_ANY_FD);
   return sent == UV_ENOBUFS ? UV_EAGAIN : sent;
 }
 

@@ -42,18 +42,25 @@ size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
 }
 
 ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
-  if (is_limited(loop) && !(flags & ~MSG_DONTWAIT))
+  bool is_plain = flags == GYRE_ANY_FD || !(flags & ~MSG_DONTWAIT);
+  if (is_limited(loop) && is_plain)
     length = transfer_limit(loop, fd, length, GYRE_IN);
-  if (fd_has_flags(loop, fd, FD_READ_AHEAD | FD_HAS_BUFFER) && !(flags & ~MSG_DONTWAIT))
-    return read_ahead_recv(loop, fd, buffer, length, flags);
+  if (fd_has_flags(loop, fd, FD_READ_AHEAD | FD_HAS_BUFFER) && is_plain)
+    return read_ahead_recv(loop, fd, buffer, length, flags & MSG_DONTWAIT);
   loop->counters.io_calls++;
+  if (flags == GYRE_ANY_FD)
+    return RETRY_SYSCALL(read(fd, buffer, length));
   return RETRY_SYSCALL(recv(fd, buffer, length, flags));
 }
 
 static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
   loop->counters.io_calls++;
+  const struct iovec *iov = message->msg_iov;
+  if (flags == GYRE_ANY_FD)
+    return RETRY_SYSCALL(message->msg_iovlen == 1 ? write(fd, iov->iov_base, iov->iov_len)
+                                                  : writev(fd, iov, (int)message->msg_iovlen));
   if (is_plain_message(message))
-    return RETRY_SYSCALL(send(fd, message->msg_iov->iov_base, message->msg_iov->iov_len, flags));
+    return RETRY_SYSCALL(send(fd, iov->iov_base, iov->iov_len, flags));
   return RETRY_SYSCALL(sendmsg(fd, message, flags));
 }
 
@@ -71,7 +78,7 @@ static ssize_t send_now(gyre_loop *loop, int fd, const struct iovec *iov, size_t
 ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
   if (!fd_has_flags(loop, fd, FD_WRITE_BEHIND | FD_HAS_BUFFER))
     return send_now(loop, fd, iov, count, flags);
-  ssize_t result = write_behind_send(loop, fd, iov, count, flags);
+  ssize_t result = write_behind_send(loop, fd, iov, count, flags & ~GYRE_ANY_FD);
   if (result == GYRE_DECLINED)
     result = send_now(loop, fd, iov, count, flags);
   if (result < 0) /* the next would fail too, so it must not be held and reported as sent */
