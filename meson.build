@@ -61,7 +61,7 @@ subdir('benchmarks')
 subdir('src/cli')
 gyre_command = executable('gyre', cli_sources,
   c_args: cli_args,
-  include_directories: [public_include, include_directories('src/cli')],
+  include_directories: [public_include, include_directories('src', 'src/cli')],
   link_with: core_parts,
   dependencies: [core_link_deps, cli_deps],
   install: true,

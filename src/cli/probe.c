@@ -1,6 +1,8 @@
 /* gyre probe: finds out what works by making a loop of each kind. */
 #include "cli.h"
 
+#include "backend/sandbox.h"
+
 #include <gyre.h>
 
 #include <stdio.h>
@@ -25,11 +27,42 @@ static bool try_loop(const char *label, const char *backend, const char *setting
   return gyre_loop_destroy(loop) == 0;
 }
 
+static void show_fast_paths(void) {
+  static const struct {
+    const char *label;
+    enum feature needs[2];
+    const char *setting;
+  } paths[] = {
+      {"cached paths", {FEATURE_CACHED_PATHS}, "cached_files"},
+      {"  on overlayfs", {FEATURE_CACHED_PATHS, FEATURE_SLEEP_COUNTS}, "cached_files"},
+      {"cached reads", {FEATURE_CACHED_READS}, "cached_files"},
+      {"  of part of a file", {FEATURE_CACHED_READS, FEATURE_CACHESTAT}, "cached_files"},
+      {"files on the ring", {FEATURE_RING, FEATURE_FILE_FACTS}, "ring_files"},
+      {"  without a worker", {FEATURE_RING, FEATURE_BLOCK_MAPS}, "ring_files"},
+  };
+  gyre_loop *loop;
+  if (gyre_loop_create(&(gyre_options){sizeof(gyre_options), "epoll"}, &loop) != 0)
+    return;
+  for (size_t i = 0; i < COUNT_OF(paths); i++) {
+    const char *obstacle = sandbox_obstacle(paths[i].needs[0]);
+    if (!obstacle && paths[i].needs[1])
+      obstacle = sandbox_obstacle(paths[i].needs[1]);
+    printf("%-22s", paths[i].label);
+    if (obstacle)
+      printf("no: %s\n", obstacle);
+    else if (!gyre_loop_setting(loop, paths[i].setting, 1))
+      printf("no: the setting %s is off\n", paths[i].setting);
+    else
+      puts("yes");
+  }
+  gyre_loop_destroy(loop);
+}
+
 int command_probe(int argc, char **argv) {
   if (argc > 1) {
     bool asked = list_matches("--help,-h", argv[1]);
-    fputs("Usage: gyre probe\nShows the kernel, the ring features found, and the backend that auto "
-          "picks.\n",
+    fputs("Usage: gyre probe\nShows the kernel, the ring features found, which fast paths are off "
+          "and why, and the backend that auto picks.\n",
           asked ? stdout : stderr);
     return asked ? EXIT_SUCCESS : EXIT_USAGE;
   }
@@ -41,5 +74,6 @@ int command_probe(int argc, char **argv) {
   try_loop("  task_run=coop", "io_uring", "task_run=coop,sqpoll=0");
   try_loop("  task_run=interrupt", "io_uring", "task_run=interrupt,sqpoll=0");
   try_loop("  sqpoll=1", "io_uring", "sqpoll=1");
+  show_fast_paths();
   return try_loop("auto picks", "auto", NULL) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
