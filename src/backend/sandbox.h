@@ -14,6 +14,7 @@ enum feature {
   FEATURE_CACHESTAT = 16,
   FEATURE_SLEEP_COUNTS = 32,
   FEATURE_BLOCK_MAPS = 64,
+  FEATURE_TIMERFD = 128,
 };
 
 /* The answer holds until the program's own code runs again. */
