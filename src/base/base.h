@@ -29,6 +29,9 @@ int fail_with(int error, const char *format, ...) __attribute__((format(printf, 
 void *allocate_zeroed(size_t size);
 /* Makes room for `needed` items, zeroing the new ones. Returns the array, or NULL. */
 void *grow_array(void *items, size_t *count, size_t needed, size_t item_size);
+/* The same for a table by fd, of which a loop may use a few items far apart. */
+void *grow_table(void *items, size_t *count, size_t needed, size_t item_size);
+void free_table(void *items, size_t count, size_t item_size);
 
 /* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'.
  * False if it had to be cut. */
