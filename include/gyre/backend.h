@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define GYRE_BACKEND_VERSION 2
+#define GYRE_BACKEND_VERSION 3
 
 /* As a result: "nothing was done; do it without me". */
 #define GYRE_DECLINED (-EOPNOTSUPP)
@@ -152,6 +152,10 @@ typedef struct gyre_backend_type {
   /* While the backend has no watch and no request, the loop may wait in the epoll set of the
    * watches that it declined, and not call `wait` at all. */
   bool may_be_bypassed;
+
+  /* Version 3, optional. Asked at the end of gyre_release_fd: whether the kernel still holds the
+   * file for work that was beyond the reach of a cancel. */
+  bool (*holds_fd)(gyre_backend *backend, int fd);
 } gyre_backend_type;
 
 /* A backend built as a shared object defines this. */

@@ -24,6 +24,11 @@ extern const gyre_backend_type shuffle_backend;
 #define BACKEND_ENTRY(backend, name)                                                               \
   ((backend)->type->version >= 2 && (backend)->type->submit ? (backend)->type->name : NULL)
 
+static inline bool backend_holds_fd(gyre_backend *backend, int fd) {
+  return backend->type->version >= 3 && backend->type->holds_fd &&
+         backend->type->holds_fd(backend, fd);
+}
+
 bool backend_is_auto(const char *name);
 int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);
 

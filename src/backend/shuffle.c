@@ -101,6 +101,11 @@ static void shuffle_release_fd(gyre_backend *backend, int fd) {
     inner->type->release_fd(inner, fd);
 }
 
+static bool shuffle_holds_fd(gyre_backend *backend, int fd) {
+  gyre_backend *inner = shuffle_of(backend)->inner;
+  return inner->type->holds_fd && inner->type->holds_fd(inner, fd);
+}
+
 static int shuffle_pollable_fd(gyre_backend *backend) {
   gyre_backend *inner = shuffle_of(backend)->inner;
   return inner->type->pollable_fd(inner);
@@ -192,4 +197,5 @@ const gyre_backend_type shuffle_backend = {
     .flush = shuffle_flush,
     .arrange = shuffle_arrange,
     .limit = shuffle_limit,
+    .holds_fd = shuffle_holds_fd,
 };
