@@ -1,4 +1,4 @@
-/* The ring backend's sqe points: its life, its wait, and its fd for embedders. */
+/* The ring backend's entry points: its life, its wait, and its fd for embedders. */
 #include "ring.h"
 
 #include "registry.h"
@@ -24,15 +24,18 @@ static void ring_close(gyre_backend *backend, bool forked) {
     close(ring->uring.ring_fd);
     close(ring->lifeline_fd);
     workers_leave_parent(ring);
-  } else if (ring->tickets_held > 0 || ring->error) {
-    ring_abandon(ring);
-  } else {
-    ring_destroy(ring, ring->host->counters->backend_rebuilds > 0);
+  } else if (!forked) {
+    if (ring->tickets_held > 0 || ring->error || ring->host->counters->backend_rebuilds > 0)
+      ring_abandon(ring);
+    ring_destroy(ring);
+    if (ring->tickets_retired > 0)
+      retired_collect(ring, -1);
   }
+  retired_free(ring);
   if (ring->notify_fd >= 0)
     close(ring->notify_fd);
   buffers_free(ring);
-  gyre_free(ring->watches);
+  free_table(ring->watches, ring->watch_count, sizeof *ring->watches);
   gyre_free(ring->tickets);
   gyre_free(ring);
 }
@@ -74,6 +77,8 @@ static int ring_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_t *
   if (UNLIKELY(ring->notifies) && *ring->uring.cq.kflags == 0)
     set_notifying(ring, false);
   ring_reap(ring);
+  if (UNLIKELY(ring->retired != NULL))
+    retired_watch(ring);
   /* A poll that was woken before now tells of a time when user code could still drain its fd. */
   ring->waiting = !ring_has_kernel_work(ring);
   watches_arm(ring);
@@ -108,6 +113,8 @@ static int ring_flush(gyre_backend *backend) {
   if (error)
     return error;
   ring->notifies = true;
+  if (ring->retired)
+    retired_watch(ring);
   watches_arm(ring);
   if (needs_enter(ring))
     ring_enter(ring, 0, NULL);
@@ -136,4 +143,5 @@ const gyre_backend_type ring_backend = {
     .send_batch = ring_send_batch,
     .provide_buffer = ring_provide_buffer,
     .may_be_bypassed = true,
+    .holds_fd = ring_holds_fd,
 };

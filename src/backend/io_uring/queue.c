@@ -71,6 +71,9 @@ static void complete(struct ring *ring, const struct io_uring_cqe *cqe) {
   case TAG_SEND:
     send_complete(ring, cqe);
     break;
+  case TAG_LIFELINE:
+    ring->polls_lifeline = false;
+    break;
   case TAG_IGNORE:
     break;
   }
@@ -93,8 +96,8 @@ void ring_reap(struct ring *ring) {
   }
 }
 
-/* One step towards a completion that is sure to come. If the ring has broken, it is torn down,
- * which ends everything in it, and the result is false. */
+/* One step towards a completion that is sure to come. If the ring has broken, it is abandoned,
+ * and the result is false. */
 bool ring_await(struct ring *ring) {
   if (!ring->error)
     ring_enter(ring, -1, NULL);

@@ -37,7 +37,6 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   struct ticket *ticket = &ring->tickets[index];
   ring->free_ticket = ticket->next_free;
   ring->tickets_held++;
-  ring->disk_requests += type->uses_disk;
   ticket->request = request;
   ticket->uses_worker = uses_worker;
   ticket->result = GYRE_DECLINED;
@@ -58,11 +57,11 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
   completion->result = ticket->result;
   if (ticket->uses_worker)
     workers_release(ring, ticket->result == -ECANCELED && !ticket->is_cancelled);
+  ring->tickets_retired -= ticket->is_retired;
   *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
                             .next_free = ring->free_ticket};
   ring->free_ticket = index + 1;
   ring->tickets_held--;
-  ring->disk_requests -= request_type_of(request)->uses_disk;
   ring->completed = true;
   if (request->fd >= 0)
     ring->watches[request->fd].requests--;
@@ -103,18 +102,29 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
   ring_queue_cancel(ring, target);
 }
 
+static bool has_retired_request(const struct ring *ring, int fd) {
+  for (size_t index = 0; index < ring->tickets_used; index++)
+    if (ring->tickets[index].is_retired && ring->tickets[index].request->fd == fd)
+      return true;
+  return false;
+}
+
 /* A cancel that has returned is not enough: a request holds its file until its last completion. */
 void ring_release_fd(gyre_backend *backend, int fd) {
   struct ring *ring = (struct ring *)backend;
   if ((size_t)fd >= ring->watch_count || ring->watches[fd].requests == 0)
     return;
   ring_claim(ring);
-  while (ring->watches[fd].requests > 0 && ring_await(ring))
-    continue;
+  while (ring->watches[fd].requests > 0) {
+    if (UNLIKELY(ring->tickets_retired > 0) && has_retired_request(ring, fd))
+      retired_collect(ring, -1);
+    else
+      ring_await(ring);
+  }
 }
 
-void requests_decline(struct ring *ring) {
+void requests_decline(struct ring *ring, bool retired) {
   for (size_t index = 0; index < ring->tickets_used; index++)
-    if (ring->tickets[index].request)
+    if (ring->tickets[index].request && ring->tickets[index].is_retired == retired)
       finish_ticket(ring, (uint32_t)index, &(gyre_completion){0});
 }

@@ -20,7 +20,7 @@
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
 /* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
-enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_SEND };
+enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_SEND, TAG_LIFELINE };
 
 static inline uint64_t pack(enum tag tag, uint16_t generation, uint32_t index) {
   return (uint64_t)tag << 48 | (uint64_t)generation << 32 | index;
@@ -34,7 +34,8 @@ struct watch {
   uint16_t generation;
   uint8_t polls; /* in the kernel, counting removed ones until their last completion */
   bool armed : 1, listed_to_arm : 1, listed_fired : 1, doubtful : 1;
-  bool busy : 1; /* it last fired in a large batch */
+  bool busy : 1;    /* it last fired in a large batch */
+  bool is_held : 1; /* by a retired ring */
 };
 
 struct ticket {
@@ -44,11 +45,17 @@ struct ticket {
   uint16_t generation;
   uint8_t awaited; /* completions: the request's, and its fence's */
   bool uses_worker, is_cancelled;
+  bool is_retired;    /* a retired ring has it */
   bool must_be_whole; /* with RWF_NOWAIT, a short count only says where it would have waited */
 };
 
 struct fd_list {
   int first, last;
+};
+
+struct retired_ring {
+  struct retired_ring *next;
+  int lifeline_fd;
 };
 
 struct ring {
@@ -84,20 +91,31 @@ struct ring {
   size_t sends_awaited;
 
   struct process_hook fork_hook;
+  struct retired_ring *retired; /* closed, and not yet torn down: see teardown.c */
+  bool polls_lifeline;          /* of the first of those */
 
   struct ticket *tickets;
   size_t ticket_count, tickets_used, tickets_held;
-  size_t disk_requests; /* those of them that no cancel can hurry */
-  uint32_t free_ticket; /* its index plus one, or 0 */
+  size_t tickets_retired; /* among those held */
+  uint32_t free_ticket;   /* its index plus one, or 0 */
 };
 
 /* setup.c */
 int ring_configure(struct ring *ring);
 int ring_create(struct ring *ring);
-void ring_destroy(struct ring *ring, bool wait_for_teardown);
-void ring_abandon(struct ring *ring);
+void ring_destroy(struct ring *ring);
 int ring_claim(struct ring *ring);
 bool ring_is_claimed(const struct ring *ring);
+
+/* teardown.c */
+/* Ends the ring. Its watches, and the requests that it left undone, can then start again. */
+void ring_abandon(struct ring *ring);
+/* Declines the retired requests, if their rings have been torn down. */
+void retired_collect(struct ring *ring, int timeout_ms);
+/* The same, or else makes the next wait end when that may be so. */
+void retired_watch(struct ring *ring);
+void retired_free(struct ring *ring);
+bool ring_holds_fd(gyre_backend *backend, int fd);
 
 /* queue.c */
 bool ring_make_room(struct ring *ring, unsigned entries);
@@ -115,6 +133,7 @@ int ring_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events);
 void watches_arm(struct ring *ring);
 void watch_complete(struct ring *ring, const struct io_uring_cqe *cqe);
 void watches_report(struct ring *ring);
+void watches_cancel(struct ring *ring);
 void watches_restart(struct ring *ring);
 
 /* buffers.c */
@@ -147,6 +166,6 @@ int ring_submit(gyre_backend *backend, gyre_request *request);
 void ring_cancel(gyre_backend *backend, gyre_request *request);
 void ring_release_fd(gyre_backend *backend, int fd);
 void request_complete(struct ring *ring, const struct io_uring_cqe *cqe);
-void requests_decline(struct ring *ring);
+void requests_decline(struct ring *ring, bool retired);
 
 #endif

@@ -1,17 +1,14 @@
-/* Making a ring, binding it to a thread, and getting rid of it. */
+/* Making a ring, and binding it to a thread. */
 #include "ring.h"
 
 #include "sandbox.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { DEFAULT_ENTRIES = 256, COMPLETIONS_PER_ENTRY = 4, SQPOLL_IDLE_MS = 10 };
-/* Teardown takes milliseconds, unless a child that no fork handler ran in has the ring's fd. */
-enum { TEARDOWN_LIMIT_MS = 1000 };
 
 static int64_t setting(struct ring *ring, const char *name, int64_t fallback) {
   return ring->host->setting(ring->host, name, fallback);
@@ -83,7 +80,7 @@ int ring_create(struct ring *ring) {
     return refuse(ring, error, "io_uring_setup");
   ring->exists = true;
   ring->owner = 0;
-  ring->notifies = false;
+  ring->notifies = ring->polls_lifeline = false;
   bool no_iowait = (params.features & RING_FEAT_NO_IOWAIT) && setting(ring, "no_iowait", 1);
   ring->enter_flags = no_iowait ? RING_ENTER_NO_IOWAIT : 0;
   /* A child must not see the queues, let alone take from them. */
@@ -92,20 +89,17 @@ int ring_create(struct ring *ring) {
   if (!error && ring->buffers && (error = buffers_register(ring)))
     refuse(ring, error, "providing buffers");
   if (error)
-    ring_destroy(ring, false);
+    ring_destroy(ring);
   else if (ring->host->counters->backend_rebuilds == 0)
     describe(ring);
   return error;
 }
 
-void ring_destroy(struct ring *ring, bool wait_for_teardown) {
-  if (!ring->exists)
-    return;
-  ring->exists = false;
-  io_uring_queue_exit(&ring->uring);
-  struct pollfd lifeline = {.fd = ring->lifeline_fd};
-  if (wait_for_teardown) /* a disk that is still at work writes to buffers, so it gets no limit */
-    TEMP_FAILURE_RETRY(poll(&lifeline, 1, ring->disk_requests > 0 ? -1 : TEARDOWN_LIMIT_MS));
+void ring_destroy(struct ring *ring) {
+  if (ring->exists) {
+    ring->exists = false;
+    io_uring_queue_exit(&ring->uring);
+  }
   if (ring->lifeline_fd >= 0)
     close(ring->lifeline_fd);
   ring->lifeline_fd = -1;
@@ -120,16 +114,6 @@ static uint64_t this_thread(void) {
   return id;
 }
 
-/* Once the kernel has torn a ring down it holds no file and no memory, and all that it left undone
- * can start again. */
-void ring_abandon(struct ring *ring) {
-  ring_reap(ring);
-  ring_destroy(ring, true);
-  requests_decline(ring);
-  watches_restart(ring);
-}
-
-/* No call works on another thread's ring, not even a cancel. */
 static int rebuild(struct ring *ring) {
   ring_abandon(ring);
   ring->host->counters->backend_rebuilds++;

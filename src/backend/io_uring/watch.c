@@ -16,7 +16,7 @@ enum { CHECKS_PER_CALL = 256, POLLS_PER_FD_MAX = 128, LARGE_BATCH = 8 };
 
 struct watch *watch_reserve(struct ring *ring, int fd) {
   struct watch *watches =
-      grow_array(ring->watches, &ring->watch_count, (size_t)fd + 1, sizeof *watches);
+      grow_table(ring->watches, &ring->watch_count, (size_t)fd + 1, sizeof *watches);
   if (!watches)
     return NULL;
   ring->watches = watches;
@@ -175,11 +175,19 @@ void watches_report(struct ring *ring) {
   }
 }
 
+void watches_cancel(struct ring *ring) {
+  for (size_t fd = 0; fd < ring->watch_count; fd++)
+    if (ring->watches[fd].armed)
+      remove_poll(ring, (int)fd);
+}
+
 void watches_restart(struct ring *ring) {
   for (size_t fd = 0; fd < ring->watch_count; fd++) {
     struct watch *watch = &ring->watches[fd];
-    watch->polls = 0;
-    watch->armed = false;
+    if (watch->polls > 0) {
+      watch->polls = 0;
+      watch->armed = false;
+    }
     if (watch->events)
       list_to_arm(ring, (int)fd);
   }
