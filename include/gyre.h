@@ -74,10 +74,14 @@ GYRE_API int gyre_loop_create(const gyre_options *options, gyre_loop **out);
  * except in a forked child that never returns from one. Anything else is forgotten, and must be
  * zeroed before another loop uses it. NULL is ignored. */
 GYRE_API int gyre_loop_destroy(gyre_loop *loop);
+/* The same, but also inside a callback: it closes the loop's fds and stops the run, whose return
+ * frees the rest. Use it too after an exception or a longjmp has left gyre_run. */
+GYRE_API int gyre_loop_destroy_after_run(gyre_loop *loop);
 /* Gives a forked child's loop its own kernel objects now, rather than at its next run. Wake-ups
  * that were sent until then count as the parent's, and are dropped. */
 GYRE_API int gyre_loop_fork(gyre_loop *loop);
-/* An epoll fd that is readable between runs while the poll phase has work. The loop owns it. */
+/* An epoll fd that is readable between runs while a run has work, a timer that is due included, and
+ * also for what was started since the last run. The loop owns it. */
 GYRE_API int gyre_loop_fd(gyre_loop *loop);
 /* The backend in use, and why it is. */
 GYRE_API const char *gyre_loop_backend(const gyre_loop *loop);
@@ -92,7 +96,9 @@ GYRE_API int gyre_run(gyre_loop *loop, gyre_run_mode mode);
 /* Ends the current run, or the next one, after its turn. */
 GYRE_API void gyre_stop(gyre_loop *loop);
 GYRE_API bool gyre_alive(const gyre_loop *loop);
-/* How long an embedder may wait on gyre_loop_fd before it must run the loop. -1: no limit. */
+/* How long an embedder may wait on gyre_loop_fd before it must run the loop. -1: no limit.
+ * Safe from any thread, and takes constant time. It can be too short once the first of more than 64
+ * timers with nearby deadlines has been stopped. */
 GYRE_API int64_t gyre_timeout_ns(gyre_loop *loop);
 /* The loop's cached time. It advances after the wait and before timers run. */
 GYRE_API uint64_t gyre_now_ns(const gyre_loop *loop);
@@ -226,6 +232,8 @@ enum {
   GYRE_RDHUP = 0x2000,
   GYRE_EVENTS = 0xffff,
   /* Modes. Without any, a watcher is level-triggered and as exact as epoll. */
+  GYRE_FOREIGN = 1 << 25,  /* the fd may be closed before the stop. As with epoll, its file then
+                              ends, and a later file with that number is not reported */
   GYRE_LAST = 1 << 26,     /* run after the poll phase's other callbacks */
   GYRE_UNPINNED = 1 << 27, /* keep no reference to the file, so that it dies with the process */
   GYRE_HINT = 1 << 28,     /* only the callback drains the fd, and it copes with EAGAIN: the loop
@@ -377,7 +385,9 @@ GYRE_API int gyre_cancel(gyre_loop *loop, gyre_op *op);
 /*
  * Call this before close(2) on an fd that operations have used. It stops the fd's watcher and
  * cancels its operations, and when it returns 0 the loop no longer holds the file. -EBUSY means
- * that a worker or the kernel is still inside a file operation; gyre_close waits for that.
+ * that a worker or the kernel is still inside a file operation; gyre_close waits for that. It also
+ * means that the loop has changed thread while a child that ran no fork handler had its ring. The
+ * fd may then be closed, but its file stays open until that child execs or ends.
  */
 GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 
