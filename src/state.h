@@ -107,4 +107,14 @@ static inline bool has_own_backend(gyre_loop *loop) {
   return loop->backend.main != NULL;
 }
 
+static inline bool embedder_waits(gyre_loop *loop) {
+  return UNLIKELY(loop->thread.embedder_waits) && has_own_backend(loop);
+}
+
+/* For a call that leaves work for the next run. */
+static inline void wake_embedder(gyre_loop *loop) {
+  if (embedder_waits(loop))
+    embedder_signal(loop);
+}
+
 #endif

@@ -43,8 +43,7 @@ int uv_loop_close(uv_loop_t *outside) {
   loop->closed_now_ms = uv_now(outside);
   signals_close(outside);
   fs_events_close(loop);
-  /* A callback may close its own loop. The run stands on the core, and destroys it on return. */
-  int error = loop->running ? 0 : gyre_loop_destroy(loop->core);
+  int error = gyre_loop_destroy_after_run(loop->core); /* a callback may close its own loop */
   if (error)
     return error;
   loop->core = NULL;
@@ -117,8 +116,6 @@ int uv_run(uv_loop_t *outside, uv_run_mode mode) {
   }
   if (loop->core == core)
     loop->running = nested;
-  else if (!nested)
-    gyre_loop_destroy(core);
   if (loop->stop_flag)
     loop->stop_flag = 0;
   return alive;
@@ -153,8 +150,12 @@ int uv_backend_fd(const uv_loop_t *loop) {
   return fd < 0 ? -1 : fd;
 }
 
-int uv_backend_timeout(const uv_loop_t *loop) {
-  int64_t timeout_ns = uv_loop_alive(loop) && !loop->stop_flag ? gyre_timeout_ns(core_of(loop)) : 0;
+/* A waiting thread may call it, so it is left to the next run to follow active_handles. */
+int uv_backend_timeout(const uv_loop_t *outside) {
+  const struct loop *loop = loop_of(outside);
+  if (!loop->core || loop->stop_flag || loop->held_by_handles != (loop->active_handles > 0))
+    return 0;
+  int64_t timeout_ns = gyre_timeout_ns(loop->core);
   return timeout_ns < 0 ? -1 : (int)(timeout_ns / NS_PER_MS);
 }
 

@@ -68,6 +68,8 @@ int uv_poll_start(uv_poll_t *handle, int events, uv_poll_cb cb) {
     wanted |= events & event_names[i].theirs ? (uint32_t)event_names[i].ours : 0;
   if (!wanted)
     return 0;
+  /* The fd is the program's, which may close it first and stop the handle later. */
+  wanted |= GYRE_FOREIGN;
   int error = gyre_watcher_start(core, &poller->watcher, poller->watcher.fd, wanted, on_ready);
   if (error)
     return error;

@@ -56,7 +56,7 @@ int entry_arm(struct entry *entry, int fd, uint32_t extra_modes) {
   uint32_t wanted = entry->wanted.events;
   uint32_t modes = (wanted & EPOLLET ? GYRE_EDGE : 0) | (wanted & EPOLLONESHOT ? GYRE_ONESHOT : 0);
   return gyre_watcher_start(entry->set->loop, &entry->watcher, fd,
-                            (wanted & POLL_EVENTS) | modes | extra_modes, on_ready);
+                            (wanted & POLL_EVENTS) | GYRE_FOREIGN | modes | extra_modes, on_ready);
 }
 
 static struct entry *find(const gyre_watch_set *set, int fd) {

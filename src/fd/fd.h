@@ -52,7 +52,7 @@ struct fd_table {
   int first_dirty, last_dirty;
   bool pins_ports;
 
-  /* The side set: an epoll set for the watches that the backend declines. */
+  /* The side set: an epoll set for foreign fds, and for the watches that the backend declines. */
   gyre_backend *side;
   int side_fd;
   size_t side_count;     /* its share of armed_count */
@@ -100,6 +100,9 @@ uint32_t fd_interest(gyre_loop *loop, int fd);
 void fd_deliver(gyre_loop *loop, int fd, int events);
 void fd_report(gyre_host *host, int fd, int events);
 void fds_flush(gyre_loop *loop);
+/* Watches the fd at once, for an embedder that waits, or else asks that one for a run. */
+void fd_publish(gyre_loop *loop, int fd);
+/* The backend has been closed, and the side set's watches are those of its successor. */
 void fds_forget_backend(gyre_loop *loop);
 void fds_free(gyre_loop *loop);
 

@@ -18,7 +18,7 @@ int fd_reserve(gyre_loop *loop, int fd) {
   if (fd < 0 || (fd >= UNCHECKED_FDS && fcntl(fd, F_GETFD) < 0))
     return -EBADF;
   struct fd_entry *entries =
-      grow_array(loop->fds.entries, &loop->fds.count, (size_t)fd + 1, sizeof *entries);
+      grow_table(loop->fds.entries, &loop->fds.count, (size_t)fd + 1, sizeof *entries);
   if (!entries)
     return -ENOMEM;
   loop->fds.entries = entries;
@@ -151,7 +151,9 @@ static void reconcile(gyre_loop *loop, int fd) {
   if (events == entry->armed && !rearm)
     return;
   int error = GYRE_DECLINED;
-  if (!loop->fds.side_only && !(entry->flags & FD_IN_SIDE))
+  bool belongs_in_side =
+      loop->fds.side_only || (entry->flags & FD_IN_SIDE) || (events & GYRE_FOREIGN);
+  if (!belongs_in_side || !loop->fds.side)
     error = loop->backend.main->type->watch(loop->backend.main, fd, entry->armed, events);
   if (error == GYRE_DECLINED && loop->fds.side)
     error = watch_in_side(loop, fd, events);
@@ -181,6 +183,13 @@ void fds_flush(gyre_loop *loop) {
   }
 }
 
+void fd_publish(gyre_loop *loop, int fd) {
+  reconcile(loop, fd);
+  if (loop->fds.entries[fd].armed != fd_interest(loop, fd) || has_ready(loop) ||
+      !gyre_list_empty(&loop->sockets.unread))
+    embedder_signal(loop);
+}
+
 void fd_report(gyre_host *host, int fd, int events) {
   gyre_loop *loop = loop_of_host(host);
   if (fd == loop->fds.side_fd) {
@@ -204,9 +213,13 @@ void fd_report(gyre_host *host, int fd, int events) {
 }
 
 void fds_forget_backend(gyre_loop *loop) {
+  loop->fds.side_count = 0;
   for (size_t fd = 0; fd < loop->fds.count; fd++) {
     struct fd_entry *entry = &loop->fds.entries[fd];
-    set_armed(loop, entry, 0);
+    if (entry->flags & FD_IN_SIDE)
+      entry->flags &= (uint16_t)~FD_IN_SIDE;
+    else if (entry->armed)
+      set_armed(loop, entry, 0);
     if (entry->client)
       entry->client->type->forget_backend(loop, entry->client);
     if (entry->watcher || entry->client)
@@ -218,7 +231,7 @@ void fds_free(gyre_loop *loop) {
   for (size_t fd = 0; fd < loop->fds.count; fd++)
     if (loop->fds.entries[fd].client)
       loop->fds.entries[fd].client->type->free(loop->fds.entries[fd].client);
-  gyre_free(loop->fds.entries);
+  free_table(loop->fds.entries, loop->fds.count, sizeof *loop->fds.entries);
 }
 
 /* Forgets what kind of file the number stood for, as it may be closed and reused next. */

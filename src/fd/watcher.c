@@ -3,7 +3,9 @@
 
 enum { WATCHER_SPENT = 1 }; /* in source.state: a one-shot watcher has fired */
 
-enum { WATCHER_MODES = GYRE_LAST | GYRE_UNPINNED | GYRE_HINT | GYRE_ONESHOT | GYRE_EDGE };
+enum {
+  WATCHER_MODES = GYRE_FOREIGN | GYRE_LAST | GYRE_UNPINNED | GYRE_HINT | GYRE_ONESHOT | GYRE_EDGE
+};
 
 gyre_watcher *gyre_watcher_of(const gyre_loop *loop, int fd) {
   return fd >= 0 && (size_t)fd < loop->fds.count ? loop->fds.entries[fd].watcher : NULL;
@@ -37,6 +39,8 @@ int gyre_watcher_start(gyre_loop *loop, gyre_watcher *watcher, int fd, uint32_t 
   if (!(events & GYRE_IN) && entry->small_receives)
     read_ahead_stop(loop, fd);
   fd_mark_dirty(loop, fd);
+  if (embedder_waits(loop))
+    fd_publish(loop, fd);
   return 0;
 }
 
@@ -48,6 +52,8 @@ void gyre_watcher_pause(gyre_loop *loop, gyre_watcher *watcher) {
   fd_mark_dirty(loop, watcher->fd);
   if (loop->fds.entries[watcher->fd].small_receives)
     read_ahead_stop(loop, watcher->fd);
+  if (embedder_waits(loop))
+    fd_publish(loop, watcher->fd);
 }
 
 void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher) {
@@ -64,6 +70,8 @@ void gyre_watcher_stop(gyre_loop *loop, gyre_watcher *watcher) {
       read_ahead_stop(loop, watcher->fd);
     fd_disarm(loop, watcher->fd);
     fd_forget_file(loop, watcher->fd);
+    if (embedder_waits(loop)) /* its operations may still await it */
+      fd_publish(loop, watcher->fd);
   }
 }
 
@@ -72,8 +80,9 @@ uint32_t watcher_interest(gyre_loop *loop, const gyre_watcher *watcher) {
     return 0;
   uint32_t events = (watcher->events & ~(uint32_t)(GYRE_LAST | GYRE_ONESHOT)) | GYRE_ERR;
   if (loop->fds.pins_ports)
-    return events & ~(uint32_t)GYRE_UNPINNED;
-  if (!(events & GYRE_HINT) && fd_must_stay_unpinned(loop, watcher->fd, FD_HOLDS_PORT | FD_LOCAL))
+    return events & ~(uint32_t)(GYRE_UNPINNED | GYRE_FOREIGN);
+  if (!(events & (GYRE_HINT | GYRE_FOREIGN)) &&
+      fd_must_stay_unpinned(loop, watcher->fd, FD_HOLDS_PORT | FD_LOCAL))
     events |= GYRE_UNPINNED;
   return events;
 }

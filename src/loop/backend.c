@@ -26,12 +26,11 @@ static void announce(gyre_loop *loop, const char *name) {
   }
 }
 
-static void close_backends(gyre_loop *loop, bool forked) {
-  if (loop->backend.main)
-    loop->backend.main->type->close(loop->backend.main, forked);
-  if (loop->fds.side)
-    loop->fds.side->type->close(loop->fds.side, forked);
-  loop->backend.main = loop->fds.side = NULL;
+/* The side set, if there is one, takes its place and keeps its own watches. */
+static void close_backend(gyre_loop *loop, bool forked) {
+  loop->backend.main->type->close(loop->backend.main, forked);
+  loop->backend.main = loop->fds.side;
+  loop->fds.side = NULL;
   loop->fds.side_fd = -1;
   loop->fds.side_watched = loop->fds.side_ready = loop->fds.side_only = false;
   fds_forget_backend(loop);
@@ -41,8 +40,9 @@ static void close_backends(gyre_loop *loop, bool forked) {
 }
 
 void detach_backend(gyre_loop *loop) {
-  close_backends(loop, loop->fork.epoch != fork_epoch());
   embed_close(loop);
+  while (loop->backend.main)
+    close_backend(loop, loop->fork.epoch != fork_epoch());
   gyre_watcher_pause(loop, &loop->run.wake_watcher);
   mailbox_close(loop);
 }
@@ -60,6 +60,7 @@ static int open_side(gyre_loop *loop) {
 static void leave_parent(gyre_loop *loop) {
   loop->fork.child_epoch = fork_epoch();
   atomic_store(&loop->thread.mailbox.asleep, false);
+  embed_close(loop);
   write_behind_discard(loop);
   file_jobs_leave_parent(loop);
   detach_backend(loop);
@@ -109,21 +110,24 @@ int gyre_loop_fork(gyre_loop *loop) {
   return ensure_backend(loop);
 }
 
-int fall_back_to_epoll(gyre_loop *loop, const char *cause) {
+/* A new epoll set would look each fd up again, and a number that the program has closed may stand
+ * for a stranger's file by now. */
+void fall_back_to_epoll(gyre_loop *loop, const char *cause) {
   char reason[ERROR_TEXT_SIZE];
   snprintf(reason, sizeof reason, "auto fell back to epoll: %.300s", cause);
-  close_backends(loop, false);
+  close_backend(loop, false);
   loop->backend.may_fall_back = false;
   loop->backend.redo_wait = true;
-  int error = backend_open_type(&epoll_backend, &loop->backend.host, &loop->backend.main);
-  if (!error && loop->embed.fd >= 0)
-    error = embed_attach(loop);
-  if (error) {
-    detach_backend(loop);
-    return fail_with(error, "cannot fall back to epoll: %s", strerror(-error));
-  }
+  embed_follow_fallback(loop);
   announce(loop, epoll_backend.name);
   host_explain(&loop->backend.host, reason);
+}
+
+int recover_backend(gyre_loop *loop, int error) {
+  fail_with(error, "the %s backend failed: %s", loop->backend.name, strerror(-error));
+  if (!loop->backend.may_fall_back)
+    return error;
+  fall_back_to_epoll(loop, gyre_last_error());
   return 0;
 }
 

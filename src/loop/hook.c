@@ -16,6 +16,8 @@ int gyre_hook_start(gyre_loop *loop, gyre_hook *hook, gyre_phase phase, gyre_hoo
     return -EINVAL;
   switch (phase) {
   case GYRE_PHASE_IDLE:
+    if (!source_active(&hook->source))
+      wake_embedder(loop);
     return enlist(loop, loop->run.idle.next, hook, callback);
   case GYRE_PHASE_PREPARE:
     return enlist(loop, loop->run.prepare.next, hook, callback);
@@ -28,10 +30,12 @@ int gyre_hook_start(gyre_loop *loop, gyre_hook *hook, gyre_phase phase, gyre_hoo
 
 void gyre_defer(gyre_loop *loop, gyre_hook *hook, gyre_hook_cb callback) {
   enlist(loop, &loop->run.pending, hook, callback);
+  wake_embedder(loop);
 }
 
 void gyre_defer_close(gyre_loop *loop, gyre_hook *hook, gyre_hook_cb callback) {
   enlist(loop, loop->run.closing.next, hook, callback);
+  wake_embedder(loop);
 }
 
 void gyre_hook_stop(gyre_loop *loop, gyre_hook *hook) {

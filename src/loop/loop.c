@@ -32,6 +32,8 @@ static void init_state(gyre_loop *loop) {
   loop->thread.async_round.kind = SOURCE_ASYNC;
   loop->fds.first_dirty = loop->fds.last_dirty = -1;
   loop->fds.side_fd = loop->embed.fd = loop->thread.embedder_fd = loop->thread.mailbox.fd = -1;
+  loop->embed.timer_fd = -1;
+  loop->run.thread = pthread_self();
 }
 
 static int configure(gyre_loop *loop, const gyre_options *options) {
@@ -96,19 +98,34 @@ int gyre_loop_create(const gyre_options *options, gyre_loop **out) {
   return error;
 }
 
-int gyre_loop_destroy(gyre_loop *loop) {
-  if (!loop)
-    return 0;
-  /* A forked child awaits nothing from its parent's pool, and need not return to its run. */
-  bool is_ours = has_own_backend(loop);
-  if (loop->unfinished > 0 || (loop->run.running && is_ours))
-    return -EBUSY;
+static void close_fds(gyre_loop *loop) {
   /* A closed ring lets go of its files only later. */
   for (size_t fd = 0; fd < loop->fds.count; fd++)
     if (loop->fds.entries[fd].armed && (int)fd != loop->thread.mailbox.fd)
       fd_disarm(loop, (int)fd);
   detach_backend(loop);
+}
+
+int gyre_loop_destroy(gyre_loop *loop) {
+  if (!loop)
+    return 0;
+  /* A forked child awaits nothing from its parent's pool, and need not return to its run. */
+  bool is_ours = has_own_backend(loop);
+  if (loop->unfinished > 0 || (is_ours && is_inside_run(loop, __builtin_frame_address(0))))
+    return -EBUSY;
+  close_fds(loop);
   free_loop(loop);
+  return 0;
+}
+
+int gyre_loop_destroy_after_run(gyre_loop *loop) {
+  if (!loop || !is_inside_run(loop, __builtin_frame_address(0)))
+    return gyre_loop_destroy(loop);
+  has_own_backend(loop);
+  if (loop->unfinished > 0)
+    return -EBUSY;
+  close_fds(loop);
+  loop->run.destroys_loop = loop->run.stopping = true;
   return 0;
 }
 

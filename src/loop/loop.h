@@ -8,6 +8,11 @@
 
 struct run_state {
   bool running, stopping;
+  bool destroys_loop;    /* when the outermost run returns */
+  pthread_t thread;      /* the last to make or run the loop */
+  uintptr_t stack_floor; /* the outermost run's callbacks have their frames below this */
+  gyre_link round;       /* the hooks that its phase has yet to call */
+  gyre_link *round_home; /* the list that those came from, or NULL */
   gyre_link pending, idle, prepare, check, closing;
   gyre_watcher wake_watcher; /* of the mailbox's eventfd */
   uint64_t busy_poll_ns;
@@ -18,17 +23,24 @@ struct run_state {
 struct embed_state {
   int fd; /* -1 until it is asked for */
   int backend_fd;
-  bool has_backend; /* `backend_fd` is in the set */
+  bool has_backend;  /* `backend_fd` is in the set */
+  bool is_published; /* at least once */
+  int timer_fd;      /* -1 until there is a timer */
+  uint64_t timer_ns; /* when it expires; 0 for never */
 };
 
 /* backend.c: the loop's kernel objects */
 int attach_backend(gyre_loop *loop);
 void detach_backend(gyre_loop *loop);
 int ensure_backend(gyre_loop *loop);
-int fall_back_to_epoll(gyre_loop *loop, const char *cause);
+void fall_back_to_epoll(gyre_loop *loop, const char *cause);
+/* Falls back if that is allowed, or else returns the error. */
+int recover_backend(gyre_loop *loop, int error);
 
 /* run.c */
 bool must_not_wait(const gyre_loop *loop);
+/* Also ends a run that an exception or a longjmp has left, if the caller's frame shows that. */
+bool is_inside_run(gyre_loop *loop, const void *frame);
 
 /* poll_phase.c */
 int run_poll(gyre_loop *loop, bool may_wait);
@@ -41,8 +53,9 @@ bool has_poll_work(const gyre_loop *loop);
 void arrange_batch(gyre_loop *loop, bool mode_waits);
 
 /* embed.c */
-int embed_attach(gyre_loop *loop);
+void embed_follow_fallback(gyre_loop *loop);
 void embed_close(gyre_loop *loop);
+void embed_begin_run(gyre_loop *loop);
 int embed_publish(gyre_loop *loop);
 
 #ifndef CHECKS_INVARIANTS

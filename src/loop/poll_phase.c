@@ -6,8 +6,6 @@
  */
 #include "state.h"
 
-#include <string.h>
-
 /* A loop that hops between threads would rebuild its ring for ever. */
 enum { REBUILDS_BEFORE_FALLBACK = 4 };
 enum { SILENT_LOOKS_MAX = 16 };
@@ -34,7 +32,8 @@ void flush_work(gyre_loop *loop) {
 }
 
 static int64_t time_until(const gyre_loop *loop, uint64_t deadline_ns) {
-  uint64_t left_ns = deadline_ns > loop->time.now_ns ? deadline_ns - loop->time.now_ns : 0;
+  uint64_t now_ns = __atomic_load_n(&loop->time.now_ns, __ATOMIC_RELAXED);
+  uint64_t left_ns = deadline_ns > now_ns ? deadline_ns - now_ns : 0;
   return (int64_t)(left_ns < LONGEST_WAIT_NS ? left_ns : LONGEST_WAIT_NS);
 }
 
@@ -45,11 +44,13 @@ static int64_t until_retry(const gyre_loop *loop, int64_t timeout_ns) {
   return UNLIKELY(retries) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS : timeout_ns;
 }
 
+/* It follows no pointer and changes nothing, so that a waiting thread may call it. What changes
+ * under that thread shows on the fd that it waits for. */
 int64_t gyre_timeout_ns(gyre_loop *loop) {
   if (must_not_wait(loop) || has_poll_work(loop))
     return 0;
-  struct wheel *wheel = &loop->time.wheel;
-  return until_retry(loop, wheel_empty(wheel) ? -1 : time_until(loop, wheel_earliest_ns(wheel)));
+  const struct wheel *wheel = &loop->time.wheel;
+  return until_retry(loop, wheel_empty(wheel) ? -1 : time_until(loop, wheel_next_ns(wheel)));
 }
 
 /* The wheel's bound may belong to a stopped timer. A wait that ends there simply goes on. */
@@ -57,7 +58,7 @@ static int64_t time_to_next_timer(gyre_loop *loop) {
   struct wheel *wheel = &loop->time.wheel;
   if (wheel_empty(wheel))
     return -1;
-  uint64_t bound_ns = wheel_bound_ns(wheel);
+  uint64_t bound_ns = wheel_next_ns(wheel);
   return time_until(loop, bound_ns > loop->time.now_ns ? bound_ns : wheel_earliest_ns(wheel));
 }
 
@@ -148,11 +149,6 @@ static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
   return error;
 }
 
-static int recover(gyre_loop *loop, int error) {
-  fail_with(error, "the %s backend failed: %s", loop->backend.name, strerror(-error));
-  return loop->backend.may_fall_back ? fall_back_to_epoll(loop, gyre_last_error()) : error;
-}
-
 /* Returns when there is something to do: 1 if the loop slept for it, else 0 or an error. */
 COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
   bool may_wait = mode_waits && !must_not_wait(loop);
@@ -179,7 +175,7 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
     }
     if (observed)
       observe_wait_end(loop);
-    if (UNLIKELY(error != 0) && (error = recover(loop, error)))
+    if (UNLIKELY(error != 0) && (error = recover_backend(loop, error)))
       return error;
     if (!gyre_list_empty(&loop->sockets.unread))
       read_ahead_report(loop);
@@ -233,8 +229,8 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   if (UNLIKELY(!has_own_backend(loop)))
     error = attach_backend(loop);
   else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
-           loop->backend.may_fall_back)
-    error = fall_back_to_epoll(loop, "the loop keeps moving between threads");
+           loop->backend.may_fall_back && loop->ops.files_in_flight_count == 0)
+    fall_back_to_epoll(loop, "the loop keeps moving between threads");
   int slept = error ? error : gather(loop, may_wait, observed);
   if (slept < 0)
     return slept;

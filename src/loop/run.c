@@ -1,7 +1,11 @@
 /* The phase driver, and what keeps it running. */
 #include "state.h"
 
+#include <alloca.h>
+
 enum { PENDING_ROUNDS = 8 };
+/* A run keeps the first of these free on the stack. The second is less than any stack. */
+enum { STACK_MARGIN_BYTES = 1 << 10, SAME_STACK_BYTES = 8 << 10 };
 
 static bool has(const gyre_link *list) {
   return !gyre_list_empty(list);
@@ -11,32 +15,47 @@ static gyre_hook *hook_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_hook, source.link);
 }
 
-/* Each of these takes its list first, so that what a callback adds waits for the next round. */
+/* A phase takes its list first, so that what a callback adds waits for the next round. Only a
+ * nested run keeps that on the stack, which an exception or a longjmp may give up. */
+static gyre_link *begin_round(gyre_loop *loop, gyre_link *list, gyre_link *on_stack) {
+  gyre_link *round = loop->run.round_home ? on_stack : &loop->run.round;
+  if (round != on_stack)
+    loop->run.round_home = list;
+  gyre_list_take(round, list);
+  return round;
+}
+
+static void end_round(gyre_loop *loop, const gyre_link *round) {
+  if (round == &loop->run.round)
+    loop->run.round_home = NULL;
+}
 
 COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) {
   if (!has(hooks))
     return;
-  gyre_link round;
-  gyre_list_take(&round, hooks);
-  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+  gyre_link on_stack;
+  gyre_link *round = begin_round(loop, hooks, &on_stack);
+  for (gyre_link *link; (link = gyre_list_pop(round));) {
     gyre_hook *hook = hook_of(link);
     gyre_list_append(hooks, link);
     OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
   }
+  end_round(loop, round);
 }
 
 COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) {
   if (!has(tasks))
     return;
-  gyre_link round;
-  gyre_list_take(&round, tasks);
+  gyre_link on_stack;
+  gyre_link *round = begin_round(loop, tasks, &on_stack);
   if (tasks == &loop->run.closing && loop->ops.released)
     run_released_ops(loop);
-  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+  for (gyre_link *link; (link = gyre_list_pop(round));) {
     gyre_hook *hook = hook_of(link);
     source_deactivate(loop, &hook->source);
     OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
   }
+  end_round(loop, round);
 }
 
 COMPILED_TWICE void run_timers(gyre_loop *loop, bool observed) {
@@ -83,6 +102,8 @@ COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
   bool alive = gyre_alive(loop);
   int error = 0;
   atomic_store_explicit(&loop->thread.mailbox.asleep, false, memory_order_relaxed);
+  if (UNLIKELY(loop->thread.embedder_waits))
+    embed_begin_run(loop);
   if (mode == GYRE_RUN_DEFAULT) /* no embedder waits during this one: see embed.c */
     loop->fds.side_only = false;
   if (!alive)
@@ -108,13 +129,39 @@ __attribute__((noinline)) static int run_observed(gyre_loop *loop, gyre_run_mode
   return run(loop, mode, true);
 }
 
+/* The callbacks that the run had yet to make are left for the next. */
+static void end_abandoned_run(gyre_loop *loop) {
+  struct run_state *run = &loop->run;
+  if (run->round_home == &run->pending) /* oldest first */
+    gyre_list_splice(&run->round, &run->pending);
+  if (run->round_home)
+    gyre_list_splice(run->round_home, &run->round);
+  run->round_home = NULL;
+  run->running = false;
+  if (has(&loop->thread.asyncs_in_round))
+    atomic_store(&loop->thread.mailbox.has_mail, true);
+}
+
+bool is_inside_run(gyre_loop *loop, const void *frame) {
+  if (loop->run.running && (uintptr_t)frame - loop->run.stack_floor < SAME_STACK_BYTES &&
+      pthread_equal(loop->run.thread, pthread_self()))
+    end_abandoned_run(loop);
+  return loop->run.running;
+}
+
 int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
-  bool nested = loop->run.running;
+  bool nested = is_inside_run(loop, __builtin_frame_address(0));
   if (UNLIKELY(loop->ops.jobs.count > 0))
     file_jobs_claim(loop);
+  if (!nested) {
+    loop->run.stack_floor = (uintptr_t)alloca(STACK_MARGIN_BYTES);
+    loop->run.thread = pthread_self();
+  }
   loop->run.running = true;
   int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
   loop->run.running = nested;
+  if (UNLIKELY(loop->run.destroys_loop) && !nested)
+    gyre_loop_destroy(loop);
   return result;
 }
 

@@ -35,11 +35,6 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
   return 0;
 }
 
-/* An embedder waits on the loop's fd, and has to hear of new work. */
-static bool is_awaited(const gyre_loop *loop) {
-  return atomic_load_explicit(&loop->thread.mailbox.asleep, memory_order_relaxed);
-}
-
 void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
   job->run = NULL;
   job->callback = callback;
@@ -53,8 +48,7 @@ void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_jo
 void job_finish(gyre_loop *loop, gyre_job *job, int status) {
   job->source.value = status;
   gyre_list_append(&loop->ready, &job->source.link);
-  if (UNLIKELY(is_awaited(loop)) && loop->thread.embedder_fd >= 0 && has_own_backend(loop))
-    embedder_signal(loop);
+  wake_embedder(loop);
 }
 
 void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {

@@ -30,6 +30,7 @@ struct thread_state {
   gyre_source async_round; /* stands for all wake-ups on the ready queue */
   int embedder_fd;         /* an eventfd that tells an embedder of work, or -1 */
   bool embedder_signalled;
+  bool embedder_waits; /* no run has begun since one returned to it */
   struct mailbox mailbox;
 };
 

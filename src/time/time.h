@@ -9,11 +9,13 @@ enum { WHEEL_BITS = 6, WHEEL_WIDTH = 1 << WHEEL_BITS, WHEEL_LEVELS = 8 };
 struct bucket {
   gyre_link timers;
   uint64_t earliest_ns; /* a lower bound: stopping a timer does not raise it */
+  uint64_t last_ns;     /* of the newest timer if all came in order of deadline, else UINT64_MAX */
 };
 
 struct wheel {
   uint64_t cursor;
-  unsigned levels; /* a bit for each level that has timers */
+  uint64_t next_ns; /* see wheel_next_ns */
+  unsigned levels;  /* a bit for each level that has timers */
   uint64_t occupied[WHEEL_LEVELS];
   gyre_link due;
   struct bucket buckets[WHEEL_LEVELS * WHEEL_WIDTH]; /* valid only where occupied */
@@ -22,6 +24,8 @@ struct wheel {
 struct time_state {
   uint64_t now_ns;
   uint64_t step_ns;
+  /* NULL unless an embedder waits. Hears of each start and stop. */
+  void (*on_change)(gyre_loop *loop, bool is_sooner);
   struct wheel wheel;
 };
 
@@ -30,10 +34,14 @@ void wheel_insert(struct wheel *wheel, gyre_timer *timer, uint64_t now_ns);
 void wheel_remove(struct wheel *wheel, gyre_timer *timer);
 /* Moves the timers that are due to `due`, in order of deadline and then of start. */
 void wheel_expire(struct wheel *wheel, uint64_t now_ns);
-/* No timer is due before this. Takes constant time. Meaningless if the wheel is empty. */
-uint64_t wheel_bound_ns(struct wheel *wheel);
-/* The first deadline itself, which takes a walk through one bucket. */
+/* The first deadline itself, which may take a walk through one bucket. */
 uint64_t wheel_earliest_ns(struct wheel *wheel);
+
+/* No timer is due before this, and any thread may ask. It is the first deadline, unless that timer
+ * was stopped in a large bucket that is out of order. Meaningless if the wheel is empty. */
+static inline uint64_t wheel_next_ns(const struct wheel *wheel) {
+  return __atomic_load_n(&wheel->next_ns, __ATOMIC_RELAXED);
+}
 
 static inline bool wheel_empty(const struct wheel *wheel) {
   return wheel->levels == 0;

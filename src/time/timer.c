@@ -9,6 +9,8 @@ void gyre_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_n
   timer->callback = callback;
   timer->deadline_ns = deadline_ns;
   wheel_insert(&loop->time.wheel, timer, loop->time.now_ns);
+  if (UNLIKELY(loop->time.on_change != NULL))
+    loop->time.on_change(loop, deadline_ns == wheel_next_ns(&loop->time.wheel));
 }
 
 void gyre_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns,
@@ -21,6 +23,8 @@ void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer) {
     return;
   wheel_remove(&loop->time.wheel, timer);
   source_deactivate(loop, &timer->source);
+  if (UNLIKELY(loop->time.on_change != NULL))
+    loop->time.on_change(loop, false);
 }
 
 gyre_timer *gyre_timer_next_due(gyre_loop *loop, const gyre_timer *previous) {

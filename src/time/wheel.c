@@ -9,6 +9,9 @@
 
 #include <string.h>
 
+/* What keeps a stop at constant time. */
+enum { SEARCH_STEPS = 64 };
+
 static gyre_timer *timer_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_timer, source.link);
 }
@@ -30,7 +33,9 @@ static void place(struct wheel *wheel, gyre_timer *timer) {
     wheel->levels |= 1U << level;
     gyre_list_init(&bucket->timers);
     bucket->earliest_ns = UINT64_MAX;
+    bucket->last_ns = 0;
   }
+  bucket->last_ns = timer->deadline_ns >= bucket->last_ns ? timer->deadline_ns : UINT64_MAX;
   if (timer->deadline_ns < bucket->earliest_ns)
     bucket->earliest_ns = timer->deadline_ns;
   gyre_list_append(&bucket->timers, &timer->source.link);
@@ -49,18 +54,52 @@ static struct bucket *first_bucket(struct wheel *wheel) {
   return &wheel->buckets[level * WHEEL_WIDTH + __builtin_ctzll(wheel->occupied[level])];
 }
 
+static void set_next(struct wheel *wheel, uint64_t next_ns) {
+  __atomic_store_n(&wheel->next_ns, next_ns, __ATOMIC_RELAXED);
+}
+
+/* Gives the bucket's bound if more than `steps` timers would have to be looked at. */
+static uint64_t earliest_in(const struct bucket *bucket, size_t steps) {
+  if (bucket->last_ns != UINT64_MAX)
+    return timer_of(bucket->timers.next)->deadline_ns;
+  uint64_t earliest_ns = UINT64_MAX;
+  GYRE_LIST_EACH (link, &bucket->timers) {
+    if (steps-- == 0 || timer_of(link)->deadline_ns == bucket->earliest_ns)
+      return bucket->earliest_ns;
+    if (timer_of(link)->deadline_ns < earliest_ns)
+      earliest_ns = timer_of(link)->deadline_ns;
+  }
+  return earliest_ns;
+}
+
+static void find_next(struct wheel *wheel, size_t steps) {
+  if (wheel_empty(wheel))
+    return;
+  struct bucket *bucket = first_bucket(wheel);
+  bucket->earliest_ns = earliest_in(bucket, steps);
+  set_next(wheel, bucket->earliest_ns);
+}
+
 void wheel_insert(struct wheel *wheel, gyre_timer *timer, uint64_t now_ns) {
   if (wheel_empty(wheel))
     wheel->cursor = now_ns / NS_PER_MS;
+  if (wheel_empty(wheel) || timer->deadline_ns < wheel->next_ns)
+    set_next(wheel, timer->deadline_ns);
   place(wheel, timer);
 }
 
 void wheel_remove(struct wheel *wheel, gyre_timer *timer) {
   gyre_link *link = &timer->source.link;
+  bool was_next = timer->deadline_ns == wheel->next_ns;
   /* If both neighbours are the same link, it is the list's head. */
-  if (link->next == link->prev && link->next != &wheel->due)
-    vacate(wheel, GYRE_CONTAINER_OF(link->next, struct bucket, timers));
+  if (link->next == link->prev && link->next != &wheel->due) {
+    const struct bucket *bucket = GYRE_CONTAINER_OF(link->next, struct bucket, timers);
+    was_next = bucket->earliest_ns == wheel->next_ns;
+    vacate(wheel, bucket);
+  }
   gyre_list_remove(link);
+  if (was_next)
+    find_next(wheel, SEARCH_STEPS);
 }
 
 /* Merges `later` into `sorted`. On equal deadlines the timers of `sorted` stay in front. */
@@ -127,10 +166,8 @@ static void cascade(struct wheel *wheel, gyre_link *timers) {
 }
 
 void wheel_expire(struct wheel *wheel, uint64_t now_ns) {
-  while (!wheel_empty(wheel)) {
+  while (!wheel_empty(wheel) && wheel->next_ns <= now_ns) {
     struct bucket *bucket = first_bucket(wheel);
-    if (bucket->earliest_ns > now_ns)
-      return;
     if (wheel->cursor < bucket->earliest_ns / NS_PER_MS)
       wheel->cursor = bucket->earliest_ns / NS_PER_MS;
     gyre_link timers;
@@ -140,22 +177,11 @@ void wheel_expire(struct wheel *wheel, uint64_t now_ns) {
       expire_tick(wheel, &timers, now_ns);
     else
       cascade(wheel, &timers);
+    find_next(wheel, SEARCH_STEPS);
   }
-}
-
-uint64_t wheel_bound_ns(struct wheel *wheel) {
-  return first_bucket(wheel)->earliest_ns;
 }
 
 uint64_t wheel_earliest_ns(struct wheel *wheel) {
-  struct bucket *bucket = first_bucket(wheel);
-  uint64_t earliest_ns = UINT64_MAX;
-  GYRE_LIST_EACH (link, &bucket->timers) {
-    if (timer_of(link)->deadline_ns < earliest_ns)
-      earliest_ns = timer_of(link)->deadline_ns;
-    if (earliest_ns == bucket->earliest_ns)
-      break;
-  }
-  bucket->earliest_ns = earliest_ns;
-  return earliest_ns;
+  find_next(wheel, SIZE_MAX);
+  return wheel->next_ns;
 }
