@@ -42,7 +42,7 @@ static void start_close(gyre_loop *loop, gyre_op *op) {
 static void release_and_close(gyre_loop *loop, gyre_op *op) {
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   ops->closer = NULL;
-  if (gyre_release_fd(loop, op->request.fd) == -EBUSY)
+  if (gyre_release_fd(loop, op->request.fd) == -EBUSY && !gyre_list_empty(&ops->files))
     ops->closer = op;
   else
     start_close(loop, op);

@@ -28,6 +28,7 @@ int op_start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre_op_
     file_add(loop, ops, op);
   else
     queue_add(loop, ops, op);
+  wake_embedder(loop);
   return 0;
 }
 
@@ -103,6 +104,7 @@ int gyre_cancel(gyre_loop *loop, gyre_op *op) {
     file_cancel(loop, op);
   else
     queue_cancel(loop, op);
+  wake_embedder(loop);
   return 0;
 }
 
@@ -123,7 +125,7 @@ int gyre_release_fd(gyre_loop *loop, int fd) {
     gyre_watcher_stop(loop, entry->watcher);
   fd_disarm(loop, fd);
   fd_forget_file(loop, fd);
-  return error;
+  return has_own_backend(loop) && backend_holds_fd(loop->backend.main, fd) ? -EBUSY : error;
 }
 
 void op_describe(const gyre_op *op, gyre_description *out) {
