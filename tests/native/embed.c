@@ -25,12 +25,12 @@ static void run_embedded_until_positive(const int *count) {
   }
 }
 
-TEST(the_fd_is_one_epoll_set_that_asks_for_a_first_run) {
+TEST(the_fd_is_one_epoll_set_that_starts_out_quiet) {
   int fd = gyre_loop_fd(loop);
   assert_int_equal(gyre_loop_fd(loop), fd);
-  assert_true(is_readable(fd));
+  assert_false(is_readable(fd));
   assert_int_equal(epoll_ctl(fd, EPOLL_CTL_DEL, fd + 100, NULL), -1);
-  assert_int_equal(epoll_wait(fd, &(struct epoll_event){0}, 1, 0), 1);
+  assert_int_equal(epoll_wait(fd, &(struct epoll_event){0}, 1, 0), 0);
   settle();
 }
 
@@ -190,4 +190,132 @@ TEST(one_loop_can_watch_another) {
   drain(fds[0]);
   assert_sleeps();
   discard_both(fds);
+}
+
+TEST(the_fd_starts_out_quiet_whatever_the_loop_has_done_and_awaits) {
+  struct probe probe = {0};
+  struct call call = {0};
+  struct gate gate = {.open = true};
+  gyre_timer timer = {0};
+  int other[2];
+  char byte;
+  make_link(LINK_TCP, fds);
+  make_link(LINK_TCP, other);
+  start_probe(&probe, fds[0], GYRE_IN);
+  start_recv(&call, other[0], &byte, 1);
+  gyre_timer_start(loop, &timer, 900000 * MS, stop_loop);
+  submit_gate(&gate, 0);
+  run_until_positive(&gate.callbacks);
+  gyre_pool_shutdown();
+  turns(2);
+  loop_fd = gyre_loop_fd(loop);
+  assert_false(is_readable(loop_fd));
+  feed(other, "x");
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(result_of(&call), 1);
+  gyre_timer_stop(loop, &timer);
+  discard_both(fds);
+  discard_both(other);
+}
+
+TEST(a_watcher_that_starts_between_runs_shows_exactly_while_its_fd_is_ready) {
+  for (enum link kind = 0; kind < LINK_KINDS; kind++) {
+    struct probe probe = {0};
+    make_link(kind, fds);
+    settle();
+    start_probe(&probe, fds[0], GYRE_IN);
+    assert_false(is_readable(loop_fd));
+    feed(fds, "x");
+    assert_true(is_readable(loop_fd));
+    gyre_watcher_pause(loop, &probe.watcher);
+    assert_false(is_readable(loop_fd));
+    start_probe(&probe, fds[0], GYRE_IN);
+    assert_true(is_readable(loop_fd));
+    assert_int_equal(events_of_turn(&probe), GYRE_IN);
+    gyre_watcher_stop(loop, &probe.watcher);
+    assert_false(is_readable(loop_fd));
+    discard_both(fds);
+  }
+}
+
+TEST(a_watcher_that_fails_between_runs_shows) {
+  struct probe probe = {0};
+  make_socket_pair(fds);
+  settle();
+  discard_both(fds);
+  start_probe(&probe, fds[0], GYRE_IN);
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(events_of_turn(&probe), -EBADF);
+  gyre_watcher_stop(loop, &probe.watcher);
+}
+
+TEST(operations_cancels_and_tasks_between_runs_show) {
+  struct call call = {0};
+  struct named_hook hook = {.name = "hook"};
+  char byte;
+  make_socket_pair(fds);
+  settle();
+  start_recv(&call, fds[0], &byte, 1);
+  assert_true(is_readable(loop_fd));
+  settle();
+  assert_ok(gyre_cancel(loop, &call.op));
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(result_of(&call), -ECANCELED);
+  settle();
+  gyre_defer(loop, &hook.hook, note_hook);
+  assert_true(is_readable(loop_fd));
+  settle();
+  gyre_defer_close(loop, &hook.hook, note_hook);
+  assert_true(is_readable(loop_fd));
+  settle();
+  assert_notes("hook hook");
+  assert_ok(gyre_hook_start(loop, &hook.hook, GYRE_PHASE_IDLE, note_hook));
+  assert_true(is_readable(loop_fd));
+  settle();
+  gyre_hook_stop(loop, &hook.hook);
+  assert_notes("hook");
+  discard_both(fds);
+}
+
+TEST(a_timer_that_starts_between_runs_shows_when_it_is_due) {
+  struct named_timer soon = {.name = "soon"};
+  struct named_timer far = {.name = "far"};
+  settle();
+  gyre_timer_start(loop, &far.timer, 900000 * MS, note_timer);
+  assert_false(is_readable(loop_fd));
+  gyre_timer_start(loop, &soon.timer, 2 * MS, note_timer);
+  await_events(loop_fd, POLLIN);
+  turns(1);
+  assert_notes("soon");
+  assert_false(is_readable(loop_fd));
+  gyre_timer_start(loop, &soon.timer, 0, note_timer);
+  await_events(loop_fd, POLLIN);
+  gyre_timer_stop(loop, &soon.timer);
+  assert_false(is_readable(loop_fd));
+  gyre_timer_stop(loop, &far.timer);
+}
+
+enum { MANY = 1000 };
+static gyre_timer many[MANY];
+
+static int64_t delay_of(int rank) {
+  return (int64_t)(900000 * MS) + rank;
+}
+
+/* `stride` has no factor in common with `count`, so each rank comes once. */
+static void stop_from_the_first(int count, int stride, bool is_exact) {
+  for (int i = 0; i < count; i++)
+    gyre_timer_start(loop, &many[i * stride % count], (uint64_t)delay_of(i * stride % count),
+                     stop_loop);
+  for (int rank = 0; rank < count; rank++) {
+    assert_in_range(gyre_timeout_ns(loop), delay_of(is_exact ? rank : 0), delay_of(rank));
+    gyre_timer_stop(loop, &many[rank]);
+  }
+}
+
+TEST(the_timeout_follows_the_first_timer_and_is_never_too_long) {
+  turns(1);
+  stop_from_the_first(MANY, 1, true);
+  stop_from_the_first(64, 37, true);
+  stop_from_the_first(MANY, 37, false);
 }

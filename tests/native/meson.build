@@ -21,6 +21,7 @@ foreach name : [
   'async',
   'builtin_calls',
   'builtin_held_sends',
+  'builtin_move',
   'builtin_sandbox',
   'builtin_select',
   'builtin_slow_disk',
@@ -41,6 +42,7 @@ foreach name : [
   'sockets',
   'stress',
   'timers',
+  'unwind',
   'watch',
   'watchers',
 ]

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 enum { CROWD = 64 };
@@ -231,6 +232,57 @@ TEST(hazard_03_a_child_that_ignores_the_loop_pins_nothing) {
   reap(child, link[0], 0);
   close(link[1]);
   close(end.peer);
+}
+
+/* Like _Fork and clone, this runs no fork handler. The child lives until `link` is closed. */
+static pid_t start_idle_clone(const int link[2]) {
+  pid_t child = (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0);
+  if (child == 0) {
+    char byte;
+    close(link[0]);
+    _exit((int)read(link[1], &byte, 1));
+  }
+  return child;
+}
+
+static void connect_and_die(const int idle_link[2], bool polls) {
+  turn();
+  assert_true(start_idle_clone(idle_link) > 0);
+  int fd = connect_to(&tcp_address);
+  if (polls) {
+    assert_ok(uv_poll_init(loop, &poller, fd));
+    assert_ok(uv_poll_start(&poller, UV_READABLE, note_poll));
+  } else {
+    assert_ok(uv_tcp_init(loop, &end.as.tcp));
+    assert_ok(uv_tcp_open(&end.as.tcp, fd));
+    assert_ok(uv_read_start(&end.as.stream, give_buffer, note_read));
+  }
+  turn();
+  raise(SIGKILL);
+}
+
+static void outlive_a_parent(void) {
+  assert_ok(unsetenv("GYRE_OPTIONS")); /* some settings put connections on the ring */
+  static uv_loop_t fresh;
+  int listener = make_listener(&tcp_address);
+  for (int polls = 0; polls < 2; polls++) {
+    int link[2];
+    assert_ok(socketpair(AF_UNIX, SOCK_STREAM, 0, link));
+    pid_t parent = fork();
+    if (parent == 0) {
+      assert_ok(uv_loop_init(loop = &fresh));
+      connect_and_die(link, polls);
+    }
+    reap(parent, link[1], SIGKILL);
+    assert_int_equal(events_of(listener, POLLIN, 5000), POLLIN);
+    end.peer = accept(listener, NULL, NULL);
+    assert_peer_sees_the_end();
+    close(link[0]);
+  }
+}
+
+TEST(hazard_29_a_connection_ends_with_its_process_although_a_raw_clone_lives_on) {
+  run_in_child(outlive_a_parent);
 }
 
 TEST(hazard_07_a_regular_file_cannot_be_polled) {

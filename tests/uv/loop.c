@@ -196,3 +196,56 @@ TEST(a_send_before_a_fork_wakes_only_the_parent) {
   turn();
   assert_notes("async");
 }
+
+TEST(the_backend_fd_starts_out_quiet) {
+  uv_work_t work;
+  assert_ok(uv_async_init(loop, &async, note_async));
+  start_timer(&timer, "timer", note_timer, 900000);
+  assert_ok(uv_queue_work(loop, &work, do_nothing, NULL));
+  RUN_UNTIL(loop->active_reqs.count == 0);
+  uv_run(loop, UV_RUN_NOWAIT);
+  assert_int_equal(events_of(uv_backend_fd(loop), POLLIN, 0), 0);
+}
+
+static jmp_buf way_out;
+static uv_loop_t left_loop;
+
+static void jump_out(uv_timer_t *handle) {
+  (void)handle;
+  longjmp(way_out, 1);
+}
+
+static void close_left_loop(void *unused) {
+  (void)unused;
+  uv_close((uv_handle_t *)&timer, NULL);
+  assert_ok(uv_run(&left_loop, UV_RUN_DEFAULT));
+  assert_ok(uv_loop_close(&left_loop));
+}
+
+TEST(a_loop_that_a_longjmp_has_left_closes_its_fds) {
+  int fds = count_open_fds();
+  assert_ok(uv_loop_init(&left_loop));
+  assert_ok(uv_timer_init(&left_loop, &timer));
+  assert_ok(uv_timer_start(&timer, jump_out, 0, 0));
+  if (setjmp(way_out) == 0)
+    fail_msg("the run returned %d", uv_run(&left_loop, UV_RUN_DEFAULT));
+  close_left_loop(NULL);
+  assert_int_equal(count_open_fds(), fds);
+}
+
+static void close_own_loop_and_count(uv_handle_t *handle) {
+  assert_ok(uv_loop_close(handle->loop));
+  note("fds:%d", count_open_fds() - *(const int *)handle->data);
+}
+
+/* The run may never return. */
+TEST(a_loop_that_its_own_callback_closes_gives_up_its_fds_at_once) {
+  since_libuv(52); /* a libuv built with assertions poisons a closed loop */
+  int fds = count_open_fds();
+  assert_ok(uv_loop_init(&left_loop));
+  assert_ok(uv_timer_init(&left_loop, &timer));
+  timer.data = &fds;
+  uv_close((uv_handle_t *)&timer, close_own_loop_and_count);
+  assert_ok(uv_run(&left_loop, UV_RUN_DEFAULT));
+  assert_notes("fds:0");
+}

@@ -75,6 +75,12 @@ foreach name : [
   uv_tests += [['uv-' + name, program]]
 endforeach
 
+# What the drop-in does for an embedder, and libuv does not.
+uv_embed = executable('builtin_embed', 'builtin_embed.c', link_with: uv_ends, dependencies: uv_fixture)
+foreach backend : ['io_uring', 'epoll']
+  test('uv-builtin_embed', uv_embed, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
+endforeach
+
 # The setting `fast`.
 uv_busy = static_library('uv-busy', 'busy.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),

@@ -91,3 +91,33 @@ TEST(a_handle_closed_in_the_poll_phase_gets_no_callback) {
   assert_notes("events:2");
   finish();
 }
+
+static void take_a_turn(void *unused) {
+  (void)unused;
+  turn();
+}
+
+TEST(an_fd_that_is_closed_before_the_stop_ends_and_its_number_stays_silent) {
+  EACH_STREAM (medium) {
+    int stranger[2];
+    make_pair(medium, false, stranger);
+    watch(medium, false, UV_READABLE);
+    turn();
+    assert_int_equal(dup2(stranger[0], fds[0]), fds[0]);
+    assert_true(events_of(fds[1], POLLRDHUP, 5000) & (POLLRDHUP | POLLHUP | POLLERR));
+    send_byte(stranger[1]);
+    assert_int_equal(events_of(fds[0], POLLIN, 5000), POLLIN);
+    turn();
+    if (medium == OVER_TCP) {
+      uv_thread_t thread;
+      assert_ok(uv_thread_create(&thread, take_a_turn, NULL));
+      assert_ok(uv_thread_join(&thread));
+      assert_true(uv_backend_fd(loop) >= 0);
+      turn();
+    }
+    assert_notes("");
+    finish();
+    close(stranger[0]);
+    close(stranger[1]);
+  }
+}

@@ -1,0 +1,70 @@
+/* Runs that a longjmp leaves, as an exception would, and loops that their own callback destroys. */
+#include "tools.h"
+
+static jmp_buf way_out;
+static struct named_hook hooks[3];
+
+static void note_and_jump(gyre_loop *own, gyre_hook *hook) {
+  note_hook(own, hook);
+  longjmp(way_out, 1);
+}
+
+static void run_until_the_jump(void) {
+  if (setjmp(way_out) == 0)
+    fail_msg("the run returned %d", gyre_run(loop, GYRE_RUN_DEFAULT));
+}
+
+static void name_hooks(void) {
+  hooks[0] = (struct named_hook){.name = "a"};
+  hooks[1] = (struct named_hook){.name = "b"};
+  hooks[2] = (struct named_hook){.name = "c"};
+}
+
+TEST(the_next_run_makes_the_callbacks_that_a_jump_skipped) {
+  name_hooks();
+  gyre_defer(loop, &hooks[0].hook, note_and_jump);
+  gyre_defer(loop, &hooks[1].hook, note_hook);
+  run_until_the_jump();
+  gyre_defer(loop, &hooks[2].hook, note_hook);
+  run();
+  assert_notes("a b c");
+
+  assert_ok(gyre_hook_start(loop, &hooks[2].hook, GYRE_PHASE_IDLE, note_hook));
+  assert_ok(gyre_hook_start(loop, &hooks[1].hook, GYRE_PHASE_IDLE, note_hook));
+  assert_ok(gyre_hook_start(loop, &hooks[0].hook, GYRE_PHASE_IDLE, note_and_jump));
+  run_until_the_jump();
+  gyre_hook_stop(loop, &hooks[0].hook);
+  turns(1);
+  assert_notes("a b c");
+}
+
+TEST(a_loop_can_be_destroyed_straight_after_a_jump) {
+  name_hooks();
+  gyre_defer(loop, &hooks[0].hook, note_and_jump);
+  run_until_the_jump();
+  assert_notes("a");
+  assert_ok(gyre_loop_destroy(loop));
+  assert_ok(gyre_loop_create(NULL, &loop));
+}
+
+static int fds_without_it;
+
+static void destroy_own_loop(gyre_loop *own, gyre_hook *hook UNUSED) {
+  assert_int_equal(gyre_loop_destroy(own), -EBUSY);
+  assert_ok(gyre_loop_destroy_after_run(own));
+  note("fds:%d", count_open_fds() - fds_without_it);
+}
+
+TEST(any_phase_may_destroy_its_loop_after_the_run) {
+  const gyre_phase phases[] = {GYRE_PHASE_IDLE, GYRE_PHASE_PREPARE, GYRE_PHASE_CHECK};
+  fds_without_it = count_open_fds();
+  for (size_t i = 0; i < COUNT_OF(phases); i++) {
+    gyre_loop *other;
+    gyre_hook hook = {0};
+    assert_ok(gyre_loop_create(NULL, &other));
+    assert_ok(gyre_hook_start(other, &hook, phases[i], destroy_own_loop));
+    assert_int_equal(gyre_run(other, GYRE_RUN_NOWAIT), 1);
+    assert_notes("fds:0");
+    assert_int_equal(count_open_fds(), fds_without_it);
+  }
+}
