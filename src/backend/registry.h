@@ -29,6 +29,9 @@ static inline bool backend_holds_fd(gyre_backend *backend, int fd) {
          backend->type->holds_fd(backend, fd);
 }
 
+/* Makes a ring fail, rather than risk a syscall under a filter that the program installs later. */
+void ring_yield_to_filters(gyre_backend *backend);
+
 bool backend_is_auto(const char *name);
 int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);
 

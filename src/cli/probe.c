@@ -39,6 +39,7 @@ static void show_fast_paths(void) {
       {"  of part of a file", {FEATURE_CACHED_READS, FEATURE_CACHESTAT}, "cached_files"},
       {"files on the ring", {FEATURE_RING, FEATURE_FILE_FACTS}, "ring_files"},
       {"  without a worker", {FEATURE_RING, FEATURE_BLOCK_MAPS}, "ring_files"},
+      {"timers wake a host", {FEATURE_TIMERFD}},
   };
   gyre_loop *loop;
   if (gyre_loop_create(&(gyre_options){sizeof(gyre_options), "epoll"}, &loop) != 0)
@@ -50,7 +51,7 @@ static void show_fast_paths(void) {
     printf("%-22s", paths[i].label);
     if (obstacle)
       printf("no: %s\n", obstacle);
-    else if (!gyre_loop_setting(loop, paths[i].setting, 1))
+    else if (paths[i].setting && !gyre_loop_setting(loop, paths[i].setting, 1))
       printf("no: the setting %s is off\n", paths[i].setting);
     else
       puts("yes");

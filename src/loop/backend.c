@@ -89,6 +89,8 @@ int attach_backend(gyre_loop *loop) {
   const gyre_backend_type *type = loop->backend.main->type;
   announce(loop, type->name);
   loop->backend.may_fall_back = backend_is_auto(loop->backend.wanted) && type != &epoll_backend;
+  if (loop->backend.may_fall_back)
+    ring_yield_to_filters(loop->backend.main);
   if (type != &epoll_backend)
     error = open_side(loop);
   if (!error)

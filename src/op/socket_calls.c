@@ -31,7 +31,7 @@ static size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int directi
 /* Cuts the iov down to the backend's limit, and returns how many remain. */
 size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
   size_t length = transfer_limit(loop, fd, iov_size(iov, count), GYRE_OUT);
-  for (size_t i = 0; i < count; i++) {
+  for (size_t i = 0; i < count && length > 0; i++) {
     if (iov[i].iov_len >= length) {
       iov[i].iov_len = length;
       return i + 1;

@@ -60,6 +60,7 @@ TEST(hazard_28_an_inherited_filter_that_allows_the_ring_costs_nothing) {
   use_loop_with((gyre_options){.backend = "auto"});
   assert_loop_works();
   assert_string_equal(gyre_loop_backend(loop), "io_uring");
+  use_loop_with((gyre_options){0});
 }
 
 static void start_under_own_filter(void) {

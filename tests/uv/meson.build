@@ -50,6 +50,10 @@ uv_tests += [['uv-builtin_accept_order',
   executable('builtin_accept_order', 'builtin_accept_order.c', dependencies: uv_fixture),
 ]]
 
+uv_tests += [['uv-builtin_sandbox', executable('builtin_sandbox', 'builtin_sandbox.c',
+  link_with: files_support, dependencies: uv_fixture,
+)]]
+
 # The loop and its basic handles.
 uv_ends = static_library('uv-ends', 'ends.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),

@@ -13,8 +13,10 @@ enum { EXTRA_ROUNDS = 48, SURE_PER_ROUND = 4 };
  * The number stays taken until the child's loop closes it. */
 static void on_fork(struct process_hook *hook, enum process_event event) {
   const struct ring *ring = GYRE_CONTAINER_OF(hook, struct ring, fork_hook);
-  if (event == IN_FORKED_CHILD && ring->exists)
-    dup3(ring->lifeline_fd, ring->uring.ring_fd, O_CLOEXEC);
+  if (event != IN_FORKED_CHILD || !ring->exists)
+    return;
+  dup2(ring->lifeline_fd, ring->uring.ring_fd); /* libuv's children make no dup3 */
+  fcntl(ring->uring.ring_fd, F_SETFD, FD_CLOEXEC);
 }
 
 static void ring_close(gyre_backend *backend, bool forked) {
@@ -108,7 +110,7 @@ static int ring_pollable_fd(gyre_backend *backend) {
 static int ring_flush(gyre_backend *backend) {
   struct ring *ring = (struct ring *)backend;
   int error = ring_claim(ring);
-  if (!error && !ring->notifies)
+  if (!error && !ring->notifies && !(error = ring_check_sandbox(ring)))
     error = io_uring_register_eventfd(&ring->uring, ring->notify_fd);
   if (error)
     return error;

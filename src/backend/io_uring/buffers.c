@@ -45,7 +45,7 @@ int ring_provide_buffer(gyre_backend *backend, uint32_t id, void *bytes, uint32_
   struct ring *ring = (struct ring *)backend;
   if (UNLIKELY(!ring->buffers) &&
       (!ring->takes_sockets || !(ring->setup_flags & IORING_SETUP_DEFER_TASKRUN) ||
-       ring_claim(ring) != 0 || buffers_register(ring) != 0))
+       ring_claim(ring) != 0 || ring_check_sandbox(ring) != 0 || buffers_register(ring) != 0))
     return GYRE_DECLINED;
   add(ring->buffers, bytes, size, (uint16_t)id);
   return 0;

@@ -66,6 +66,7 @@ struct ring {
   int error; /* sticks once the kernel has refused the ring for good */
   unsigned entries, setup_flags, enter_flags;
   bool takes_edges, takes_sockets, takes_files;
+  bool yields_to_filters;
   uint64_t owner;  /* the thread that enabled it, or 0 */
   int lifeline_fd; /* a pipe that hangs up when the kernel has torn the ring down */
   int notify_fd;   /* an eventfd for embedders, or -1 */
@@ -104,6 +105,8 @@ struct ring {
 int ring_configure(struct ring *ring);
 int ring_create(struct ring *ring);
 void ring_destroy(struct ring *ring);
+/* -EPERM if io_uring_register, which libuv never calls, might now be fatal. */
+int ring_check_sandbox(const struct ring *ring);
 int ring_claim(struct ring *ring);
 bool ring_is_claimed(const struct ring *ring);
 

@@ -1,6 +1,7 @@
 /* Making a ring, and binding it to a thread. */
 #include "ring.h"
 
+#include "registry.h"
 #include "sandbox.h"
 
 #include <fcntl.h>
@@ -131,10 +132,20 @@ bool ring_is_claimed(const struct ring *ring) {
   return !ring->error && ring->owner == this_thread();
 }
 
+void ring_yield_to_filters(gyre_backend *backend) {
+  ((struct ring *)backend)->yields_to_filters = true;
+}
+
+int ring_check_sandbox(const struct ring *ring) {
+  return ring->yields_to_filters && !sandbox_allows(FEATURE_RING, gyre_clock_ns()) ? -EPERM : 0;
+}
+
 /* Makes the ring usable on this thread. */
 int ring_claim(struct ring *ring) {
   if (ring->error || ring->owner == this_thread())
     return ring->error;
-  int error = ring->owner ? rebuild(ring) : 0;
+  int error = ring_check_sandbox(ring);
+  if (!error && ring->owner)
+    error = rebuild(ring);
   return ring->error = error ? error : enable(ring);
 }
