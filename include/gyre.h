@@ -358,7 +358,8 @@ GYRE_API int gyre_recv(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_
 GYRE_API int gyre_recvmsg(gyre_loop *loop, gyre_op *op, int fd, struct msghdr *message, int flags,
                           gyre_op_cb callback);
 /* Sends every byte of at most 1,024 pieces. The sends queued on a stream socket in one turn leave
- * in one syscall. A send that was cancelled part-way reports the bytes that left. */
+ * in one syscall. A send that was cancelled part-way reports the bytes that left, and every send
+ * that is behind it, or starts before its callback, is cancelled too. */
 GYRE_API int gyre_send(gyre_loop *loop, gyre_op *op, int fd, const struct iovec *pieces,
                        size_t count, gyre_op_cb callback);
 GYRE_API int gyre_sendmsg(gyre_loop *loop, gyre_op *op, int fd, const struct msghdr *message,
@@ -369,7 +370,8 @@ GYRE_API int gyre_close(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callbac
 GYRE_API int gyre_openat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
                          mode_t mode, gyre_op_cb callback);
 /* An offset of -1 means the file's position. On a pipe, a terminal or a socket, reads run in order,
- * and so do writes. They keep no order with receives and sends. */
+ * and so do writes. They keep no order with receives and sends. A write there that was cancelled
+ * part-way ends as such a send does, and takes the later writes along. */
 GYRE_API int gyre_read(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
                        int64_t offset, gyre_op_cb callback);
 GYRE_API int gyre_write(gyre_loop *loop, gyre_op *op, int fd, const void *buffer, size_t length,

@@ -6,6 +6,8 @@
 
 enum { WHEEL_BITS = 6, WHEEL_WIDTH = 1 << WHEEL_BITS, WHEEL_LEVELS = 8 };
 
+enum { TIMER_INTERNAL = 1 }; /* in source.state: the loop's own, which the program does not see */
+
 struct bucket {
   gyre_link timers;
   uint64_t earliest_ns; /* a lower bound: stopping a timer does not raise it */

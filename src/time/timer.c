@@ -29,5 +29,8 @@ void gyre_timer_stop(gyre_loop *loop, gyre_timer *timer) {
 
 gyre_timer *gyre_timer_next_due(gyre_loop *loop, const gyre_timer *previous) {
   gyre_link *link = previous ? previous->source.link.next : loop->time.wheel.due.next;
+  while (link != &loop->time.wheel.due &&
+         GYRE_CONTAINER_OF(link, gyre_source, link)->state == TIMER_INTERNAL)
+    link = link->next;
   return link == &loop->time.wheel.due ? NULL : GYRE_CONTAINER_OF(link, gyre_timer, source.link);
 }
