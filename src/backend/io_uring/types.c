@@ -56,14 +56,10 @@ static bool file_suits(const struct ring *ring, const gyre_request *request) {
   return ring->takes_files;
 }
 
-static bool is_regular(const struct ring *ring, const gyre_request *request) {
-  return ring->takes_files && (request->file_facts & GYRE_FILE_REGULAR);
-}
-
 /* At the file's position, concurrent ring reads return the same block, and a short write does not
  * move it. Pipes, terminals and devices wait, or do not, where the syscall does the opposite. */
 static bool transfer_suits(const struct ring *ring, const gyre_request *request) {
-  return is_regular(ring, request) && request->offset >= 0 &&
+  return ring->takes_files && (request->file_facts & GYRE_FILE_REGULAR) && request->offset >= 0 &&
          transfer_size(request) <= COPY_MAX_BYTES;
 }
 
@@ -108,10 +104,6 @@ static void prepare_writev(struct io_uring_sqe *sqe, const gyre_request *request
   prepare_transfer(IORING_OP_WRITEV, sqe, request, request->iov);
 }
 
-static void prepare_fsync(struct io_uring_sqe *sqe, const gyre_request *request) {
-  io_uring_prep_fsync(sqe, request->fd, request->flags ? IORING_FSYNC_DATASYNC : 0);
-}
-
 static void prepare_statx(struct io_uring_sqe *sqe, const gyre_request *request) {
   io_uring_prep_statx(sqe, request->fd, request->path, request->flags, request->mask,
                       request->buffer);
@@ -134,7 +126,6 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(SENDMSG, socket_suits, prepare_sendmsg)
     ROW(READ, read_suits, prepare_read, .uses_disk = true)
     ROW(WRITE, write_suits, prepare_write, .uses_disk = true)
-    ROW(FSYNC, is_regular, prepare_fsync, .uses_disk = true)
     ROW(READV, read_suits, prepare_readv, .uses_disk = true)
     ROW(WRITEV, write_suits, prepare_writev, .uses_disk = true)
     ROW(STATX, file_suits, prepare_statx)
@@ -144,6 +135,7 @@ const struct request_type *request_type_of(const gyre_request *request) {
   case GYRE_REQUEST_SHUTDOWN:     /* never blocks, but would always go to a kernel worker */
   case GYRE_REQUEST_OPENAT:       /* would not wait for a FIFO's other end */
   case GYRE_REQUEST_CLOSE:        /* would finish too late for an exec of the file */
+  case GYRE_REQUEST_FSYNC: /* reports an error once, so one that a new ring repeats hides it */
     break;
   }
   return NULL;
