@@ -12,7 +12,7 @@ layer_sources = {
   ],
   'op': [
     'api', 'file', 'file_job', 'file_route', 'op', 'queue', 'send_datagrams', 'send_merge',
-    'socket_calls', 'types', 'wait_ready',
+    'socket_calls', 'stream', 'stream_calls', 'types',
   ],
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }

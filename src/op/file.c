@@ -4,8 +4,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-static void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
-
 static ssize_t call_blocking(const gyre_request *request) {
   return op_type_of(request)->blocking_call(request);
 }
@@ -63,81 +61,54 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     release_and_close(loop, op);
     return;
   }
+  if (ops && ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
+    op_finish(loop, op, -ECANCELED);
+    return;
+  }
   if (ops)
     gyre_list_append(&ops->files, &op->fd_link);
   gyre_list_append(&loop->ops.files_queued, &op->source.link);
 }
 
-/* NULL unless it is a read or a write at the position. */
-static struct serial_queue *serial_queue_of(const gyre_loop *loop, const gyre_op *op) {
-  int kind = op->request.kind;
-  if (op->request.offset >= 0 || (kind != GYRE_REQUEST_READ && kind != GYRE_REQUEST_WRITE))
-    return NULL;
-  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
-  return kind == GYRE_REQUEST_READ ? &ops->file_reads : &ops->file_writes;
-}
-
-static void start_next_in_order(gyre_loop *loop, struct serial_queue *serial) {
-  gyre_link *next = gyre_list_pop(&serial->behind);
-  serial->first = next ? GYRE_CONTAINER_OF(next, gyre_op, source.link) : NULL;
-  if (next)
-    gyre_list_append(&loop->ops.files_queued, next);
-}
-
 /* Lets whatever waited for the operation go on. */
 static void leave_fd(gyre_loop *loop, gyre_op *op) {
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
-  struct serial_queue *serial = serial_queue_of(loop, op);
+  struct stream *stream = stream_of(loop, op);
   gyre_list_remove(&op->fd_link);
-  if (serial && serial->first == op)
-    start_next_in_order(loop, serial);
+  if (stream && stream->first == op)
+    stream_leave(loop, stream);
   if (ops)
     resume_close(loop, ops);
 }
 
-static void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
+void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   leave_fd(loop, op);
   op_finish(loop, op, result);
 }
 
-/* Whether no earlier operation is under way on the fd, or waits for it to be ready. */
+/* Whether no earlier operation is under way on the fd. */
 static bool is_first_on_fd(const gyre_loop *loop, const gyre_op *op) {
-  const struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
-  return ops->files.next == &op->fd_link && gyre_list_empty(&ops->polls);
-}
-
-static void wait_until_ready(gyre_loop *loop, gyre_op *op, mode_t type) {
-  ssize_t result = try_before_waiting(&op->request, type);
-  if (result != -EAGAIN) {
-    file_finish(loop, op, result);
-    return;
-  }
-  op->progress |= OP_WAITS_READY;
-  gyre_list_remove(&op->fd_link);
-  queue_add(loop, fd_ops_at(loop, op->request.fd), op);
+  return fd_ops_at(loop, op->request.fd)->files.next == &op->fd_link;
 }
 
 static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
-  struct serial_queue *serial = serial_queue_of(loop, op);
-  if (serial && serial->first && serial->first != op) {
-    gyre_list_append(&serial->behind, &op->source.link);
+  struct stream *stream = stream_of(loop, op);
+  if (stream && stream->first && stream->first != op) {
+    gyre_list_append(&stream->behind, &op->source.link);
     return;
   }
   route_begin(loop, &op->request);
   ssize_t result =
-      serial && !is_first_on_fd(loop, op) ? WOULD_BLOCK : route_try_inline(loop, &op->request);
+      stream && !is_first_on_fd(loop, op) ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {
     file_finish(loop, op, result);
     return;
   }
-  /* Workers would mix up a stream's bytes, and readiness vouches for only one call. */
-  mode_t type = serial ? file_type(op->request.fd) : 0;
-  if (serial && type != S_IFREG && type != S_IFBLK)
-    serial->first = op;
-  if (serial && must_wait_ready(&op->request, type))
-    wait_until_ready(loop, op, type);
-  else
+  mode_t type = stream ? file_type(op->request.fd) : S_IFREG;
+  if (type == S_IFREG || type == S_IFDIR || type == S_IFBLK)
     route_to_backend(loop, op, memo);
+  else
+    stream_start(loop, stream, op, type);
 }
 
 void files_flush(gyre_loop *loop) {
@@ -159,10 +130,12 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
     loop->backend.main->type->cancel(loop->backend.main, &op->request);
   } else if (!(op->progress & OP_POOLED) || pool_withdraw(&op->job)) {
     loop->thread.pooled -= (op->progress & OP_POOLED) != 0;
-    if (op->progress & OP_WAITS_READY)
-      fd_mark_dirty(loop, op->request.fd);
     gyre_list_remove(&op->source.link);
-    file_finish(loop, op, -ECANCELED);
+    struct stream *stream = stream_of(loop, op);
+    if (stream && stream->first == op)
+      stream_cancel(loop, stream);
+    else
+      file_finish(loop, op, -ECANCELED);
   }
 }
 
@@ -171,6 +144,12 @@ void files_forget_pool(gyre_loop *loop) {
     const struct fd_ops *ops = fd_ops_at(loop, (int)fd);
     if (!ops)
       continue;
+    /* A write that has begun is the parent's to finish too, or its bytes would be doubled. */
+    gyre_op *begun = ops->stream_writes.done > 0 ? ops->stream_writes.first : NULL;
+    if (begun && !(begun->progress & OP_POOLED)) {
+      begun->progress |= OP_POOLED;
+      loop->thread.pooled++;
+    }
     GYRE_LIST_EACH (link, &ops->files)
       if (op_of_fd_link(link)->progress & OP_POOLED)
         leave_fd(loop, op_of_fd_link(link));

@@ -39,7 +39,18 @@ void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   gyre_list_append(&loop->ready, &op->source.link);
 }
 
+void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback) {
+  timer->source.flags |= SOURCE_UNREF;
+  timer->source.state = TIMER_INTERNAL;
+  gyre_timer_start_at(loop, timer, gyre_clock_ns() + delay_ns, callback);
+}
+
 void op_dispatch(gyre_loop *loop, gyre_op *op) {
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  if (ops && ops->cut_send == op)
+    ops->cut_send = NULL;
+  if (ops && ops->cut_write == op)
+    ops->cut_write = NULL;
   if (op->request.kind == GYRE_REQUEST_WAIT_PROCESS) {
     gyre_release_fd(loop, op->request.fd);
     close(op->request.fd);
@@ -70,15 +81,20 @@ static void count_bytes(gyre_counters *counters, const struct op_type *type, uin
     *(is_file ? &counters->backend_bytes_written : &counters->backend_bytes_sent) += bytes;
 }
 
+/* These say that nothing happened. The kernel also cancels on its own, for instance when it cannot
+ * start a worker, and a request needs memory that the syscall does not. The caller must see
+ * neither. Only a sync may fail for an earlier write, and says so only once. */
+static bool is_undone(const gyre_request *request, ssize_t result) {
+  return result == GYRE_DECLINED || result == -EAGAIN || result == -ECANCELED || result == -EINTR ||
+         (result == -ENOMEM && request->kind != GYRE_REQUEST_FSYNC);
+}
+
 void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result) {
   gyre_loop *loop = loop_of_host(host);
   gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
   op->progress &= ~(uint32_t)OP_IN_FLIGHT;
   loop->ops.in_flight--;
-  /* These say that nothing happened. The kernel also cancels on its own, for instance when
-   * it cannot start a worker, and the caller must not see that. */
-  bool undone =
-      result == GYRE_DECLINED || result == -EAGAIN || result == -ECANCELED || result == -EINTR;
+  bool undone = is_undone(request, result);
   if (undone && (op->progress & OP_CANCELLED)) {
     result = -ECANCELED;
   } else if (undone) {

@@ -3,7 +3,7 @@
  *
  * Those on a socket wait in two queues, one for each direction. Only a queue's head is with the
  * backend, so order holds whatever the backend does. File operations run side by side, except the
- * reads, and the writes, of a pipe or the like.
+ * reads, and the writes, of a stream.
  */
 #ifndef GYRE_OP_H
 #define GYRE_OP_H
@@ -11,12 +11,26 @@
 #include "fd/fd.h"
 
 #include <limits.h>
+#include <poll.h>
 
 /* An attempt's result, where -EAGAIN could be the final answer. */
 #define WOULD_BLOCK ((ssize_t)INT_MIN)
 
 static inline ssize_t unless_blocked(ssize_t result) {
   return result == -EAGAIN ? WOULD_BLOCK : result;
+}
+
+/* The events that hold now, as poll(2) gives them. */
+static inline int poll_now(int fd, short events) {
+  struct pollfd check = {fd, events, 0};
+  return TEMP_FAILURE_RETRY(poll(&check, 1, 0)) > 0 ? check.revents : 0;
+}
+
+enum { FUTILE_WAKES_MAX = 16 };
+
+/* Readiness that does not help, such as an unread error queue, may last. Then only edges count. */
+static inline uint32_t events_after_wakes(int awaited, unsigned futile_wakes) {
+  return (uint32_t)awaited | (futile_wakes == FUTILE_WAKES_MAX ? GYRE_EDGE : 0);
 }
 
 enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES };
@@ -40,10 +54,9 @@ enum {
   OP_FINISHED = 1,  /* on the ready queue */
   OP_CANCELLED = 2, /* cancelled while the backend had it */
   OP_CONNECTING = 4,
-  OP_DECLINED = 8,     /* not to be offered to the backend again */
-  OP_IN_FLIGHT = 16,   /* with the backend */
-  OP_POOLED = 32,      /* with the pool */
-  OP_WAITS_READY = 64, /* a read or write of a pipe or terminal that waits for readiness first */
+  OP_DECLINED = 8,   /* not to be offered to the backend again */
+  OP_IN_FLIGHT = 16, /* with the backend */
+  OP_POOLED = 32,    /* with the pool, or a thread of its own */
 };
 
 /* One direction of a socket. */
@@ -55,10 +68,16 @@ struct op_queue {
   uint8_t futile_wakes; /* in a row, after which its call would still have blocked */
 };
 
-/* File operations that run one at a time. */
-struct serial_queue {
-  gyre_op *first;   /* under way */
-  gyre_link behind; /* through their `source.link` */
+/* The reads, or the writes, of a stream. */
+struct stream {
+  gyre_op *first;     /* under way */
+  gyre_link behind;   /* through their `source.link` */
+  size_t done;        /* bytes that a blocking write has moved so far */
+  gyre_timer timeout; /* its deadline is 0 unless the call has one */
+  mode_t type;
+  int flags; /* of the fd, when the operation started */
+  bool waits_ready;
+  uint8_t futile_wakes;
 };
 
 /* The operations of one fd. */
@@ -68,8 +87,12 @@ struct fd_ops {
   struct op_queue reading, writing;
   gyre_link polls; /* operations that wait for events, in no order */
   gyre_link files; /* file operations */
-  struct serial_queue file_reads, file_writes;
-  gyre_op *closer; /* waits for `files` to empty */
+  struct stream stream_reads, stream_writes;
+  /* These were cut or have failed, and have yet to call back. Nothing may follow their bytes until
+   * then. */
+  const gyre_op *cut_send, *cut_write;
+  gyre_timer send_retry; /* stands in for readiness, where that says nothing */
+  gyre_op *closer;       /* waits for `files` to empty */
   /* The sends that are leaving as one sendmsg. */
   gyre_op merged;
   size_t merged_count;
@@ -115,6 +138,10 @@ static inline bool op_is_file(const gyre_op *op) {
   return op_type_of(&op->request)->queue == QUEUE_FILES;
 }
 
+static inline bool op_is_send(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_SEND || op->request.kind == GYRE_REQUEST_SENDMSG;
+}
+
 static inline gyre_op *op_of_fd_link(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_op, fd_link);
 }
@@ -126,6 +153,8 @@ bool op_offer(gyre_loop *loop, gyre_op *op);
 void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result);
 void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
 void op_dispatch(gyre_loop *loop, gyre_op *op);
+/* A timer that keeps no loop alive, and that the program does not see. */
+void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback);
 void op_describe(const gyre_op *op, gyre_description *out);
 
 /* queue.c */
@@ -142,9 +171,12 @@ void queue_cancel(gyre_loop *loop, gyre_op *op);
 gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops);
 bool merged_send_includes(const struct fd_ops *ops, const gyre_op *op);
 void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result);
+/* Finishes any queued operation with `error`. A send that leaves a gap takes the later ones along.
+ */
+void queued_op_abort(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t error);
 
 /* send_datagrams.c: sends those at the head of the queue together, if there are several. False if
- * it did not finish all that it tried. */
+ * it has left some that should go one by one, without waiting for the backend. */
 bool datagrams_send(gyre_loop *loop, struct fd_ops *ops);
 
 /* socket_calls.c */
@@ -156,11 +188,26 @@ ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request);
 ssize_t try_sendmsg(gyre_loop *loop, gyre_request *request);
 ssize_t try_shutdown(gyre_loop *loop, gyre_request *request);
 ssize_t try_waitid(gyre_loop *loop, gyre_request *request);
+/* For an operation of the reading queue that would block: WOULD_BLOCK, unless that is for ever. */
+ssize_t try_after_shutdown(gyre_loop *loop, gyre_request *request);
 
-/* wait_ready.c */
-bool must_wait_ready(const gyre_request *request, mode_t type);
-/* The result of a call that would not wait although its fd is not ready, or else -EAGAIN. */
-ssize_t try_before_waiting(const gyre_request *request, mode_t type);
+/* stream_calls.c, for the stream's first operation. Beside WOULD_BLOCK, a try may ask for the
+ * blocking call to be made elsewhere. */
+#define NEEDS_WORKER (WOULD_BLOCK + 1) /* it is sure to end */
+#define NEEDS_THREAD (WOULD_BLOCK + 2) /* it may not */
+ssize_t stream_try_call(gyre_loop *loop, const struct stream *stream);
+ssize_t stream_blocking_call(const gyre_request *request);
+/* How long the blocking call would wait, or -1. */
+int64_t stream_timeout_ns(const struct stream *stream);
+
+/* stream.c: NULL unless it is a read or a write at the position. */
+struct stream *stream_of(const gyre_loop *loop, const gyre_op *op);
+void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op, mode_t type);
+uint32_t stream_interest(const struct stream *stream);
+void stream_report(gyre_loop *loop, struct stream *stream, int events);
+/* These are for its first operation. When that leaves, the next flush starts the second. */
+void stream_cancel(gyre_loop *loop, struct stream *stream);
+void stream_leave(gyre_loop *loop, struct stream *stream);
 
 /* file_route.c. The owner of an operation sets its `job.run`, which stores the blocking call's
  * result, and its `job.callback`, which hears of the end. */
@@ -177,6 +224,7 @@ void route_forget_backend(gyre_loop *loop);
 
 /* file.c */
 void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
+void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
 void files_flush(gyre_loop *loop);
 void file_cancel(gyre_loop *loop, gyre_op *op);
 void files_forget_pool(gyre_loop *loop);

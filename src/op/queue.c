@@ -7,7 +7,7 @@ struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd) {
   return (size_t)fd < loop->fds.count ? (struct fd_ops *)loop->fds.entries[fd].client : NULL;
 }
 
-/* A poll is in no queue, and neither is a file operation that waits for readiness. */
+/* A poll is in no queue. */
 static bool is_in_queue(const gyre_op *op) {
   enum op_queue_kind queue = op_type_of(&op->request)->queue;
   return queue == QUEUE_READING || queue == QUEUE_WRITING;
@@ -22,14 +22,16 @@ static gyre_op *head_of(const struct op_queue *queue) {
 }
 
 void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
+  if (UNLIKELY(ops->cut_send != NULL) && op_is_send(op)) {
+    op_finish(loop, op, ops->cut_send->result < 0 ? ops->cut_send->result : -ECANCELED);
+    return;
+  }
   gyre_list_append(is_in_queue(op) ? &queue_of(ops, op)->ops : &ops->polls, &op->fd_link);
-  if (!is_in_queue(
-          op)) /* an edge-triggered watcher of the fd must not hide what is ready already */
+  /* An edge-triggered watcher of the fd must not hide what is ready already. */
+  if (!is_in_queue(op))
     loop->fds.entries[ops->fd].flags |= FD_REARM;
   fd_mark_dirty(loop, ops->fd);
 }
-
-enum { FUTILE_WAKES_MAX = 16 };
 
 static void settle(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t result) {
   queue_of(ops, op)->has_received = op->request.kind == GYRE_REQUEST_RECV && result > 0;
@@ -73,6 +75,37 @@ static bool awaits_held_bytes(const gyre_loop *loop, const struct fd_ops *ops,
          loop->sockets.buffers[ops->fd]->held;
 }
 
+static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, int events,
+                       int awaited);
+
+static void retry_send(gyre_loop *loop, gyre_timer *timer) {
+  struct fd_ops *ops = GYRE_CONTAINER_OF(timer, struct fd_ops, send_retry);
+  wake_queue(loop, ops, &ops->writing, GYRE_OUT, GYRE_OUT);
+}
+
+/* A local datagram socket polls as writable while a receiver other than its peer is full, and each
+ * failed send is an edge. Nothing tells when there is room, so the send is tried ever more rarely.
+ */
+static void back_off_if_futile(gyre_loop *loop, struct fd_ops *ops) {
+  enum { SHORTEST_NS = 16 * NS_PER_US, DOUBLINGS_MAX = 10 };
+  unsigned wakes = ops->writing.futile_wakes;
+  if (wakes > 0 && (fd_classify(loop, ops->fd) & (FD_LOCAL | FD_STREAM)) == FD_LOCAL &&
+      poll_now(ops->fd, POLLOUT))
+    op_timer_start(loop, &ops->send_retry,
+                   (uint64_t)SHORTEST_NS << (wakes < DOUBLINGS_MAX ? wakes : DOUBLINGS_MAX),
+                   retry_send);
+}
+
+static ssize_t try_head(gyre_loop *loop, const struct fd_ops *ops, gyre_op *op, bool just_woken) {
+  const struct op_type *type = op_type_of(&op->request);
+  ssize_t result = type->try_call(loop, &op->request);
+  /* An edge-triggered watch may have reported a shutdown before the operation started. */
+  if (result == WOULD_BLOCK && type->queue == QUEUE_READING &&
+      (just_woken || (loop->fds.entries[ops->fd].armed & GYRE_EDGE)))
+    return try_after_shutdown(loop, &op->request);
+  return result;
+}
+
 static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, bool is_ready) {
   if (awaits_connect(ops, queue))
     return;
@@ -81,8 +114,6 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
     return;
   }
   bool just_woken = is_ready;
-  /* sendmmsg hides the error that ends it early, so the rest then go one by one, to learn theirs.
-   */
   if (queue == &ops->writing && !queue->in_flight && !queue->waits_ready &&
       !datagrams_send(loop, ops))
     is_ready = true;
@@ -97,16 +128,17 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
     }
     ssize_t result = !is_ready && still_watched(loop, ops, op)
                          ? WOULD_BLOCK
-                         : op_type_of(&op->request)->try_call(loop, &op->request);
+                         : try_head(loop, ops, op, just_woken);
     if (!just_woken || result != WOULD_BLOCK)
       queue->futile_wakes = 0;
     else if (queue->futile_wakes < FUTILE_WAKES_MAX)
       queue->futile_wakes++;
     just_woken = false;
-    if (result == WOULD_BLOCK)
-      queue->waits_ready = true;
-    else
+    queue->waits_ready = result == WOULD_BLOCK;
+    if (result != WOULD_BLOCK)
       settle(loop, ops, op, result);
+    else if (queue == &ops->writing)
+      back_off_if_futile(loop, ops);
   }
 }
 
@@ -119,23 +151,22 @@ static void flush(gyre_loop *loop, struct fd_client *client) {
   } while (!ops->writing.in_flight && !ops->writing.waits_ready && head_of(&ops->writing));
 }
 
-static uint32_t events_awaited(const gyre_op *op) {
-  if (op->request.kind == GYRE_REQUEST_POLL)
-    return (uint32_t)op->request.flags | GYRE_ERR | GYRE_HUP;
-  return (op->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT) | GYRE_ERR | GYRE_HUP;
+static uint32_t events_awaited(const gyre_op *poll) {
+  return (uint32_t)poll->request.flags | GYRE_ERR | GYRE_HUP;
 }
 
-/* Readiness that does not help, such as an unread error queue, may last. Then only edges count. */
-static uint32_t queue_interest(const struct op_queue *queue, uint32_t awaited) {
-  return queue->waits_ready ? awaited | (queue->futile_wakes == FUTILE_WAKES_MAX ? GYRE_EDGE : 0)
-                            : 0;
+static uint32_t queue_interest(const struct op_queue *queue, int awaited) {
+  return queue->waits_ready ? events_after_wakes(awaited, queue->futile_wakes) : 0;
 }
 
 static uint32_t interest(gyre_loop *loop, const struct fd_client *client) {
   const struct fd_ops *ops = (const struct fd_ops *)client;
-  uint32_t events =
-      queue_interest(&ops->reading, GYRE_IN) | queue_interest(&ops->writing, GYRE_OUT);
-  if (events && gyre_list_empty(&ops->polls))
+  uint32_t events = queue_interest(&ops->reading, GYRE_IN);
+  if (!source_active(&ops->send_retry.source))
+    events |= queue_interest(&ops->writing, GYRE_OUT);
+  if (!gyre_list_empty(&ops->files))
+    events |= stream_interest(&ops->stream_reads) | stream_interest(&ops->stream_writes);
+  else if (events && gyre_list_empty(&ops->polls))
     events |= GYRE_HINT;
   GYRE_LIST_EACH (link, &ops->polls)
     events |= events_awaited(op_of_fd_link(link));
@@ -150,7 +181,7 @@ static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *que
     return;
   queue->waits_ready = false;
   if (events < 0)
-    op_finish(loop, head_of(queue), events);
+    queued_op_abort(loop, ops, head_of(queue), events);
   else
     advance(loop, ops, queue, true);
   fd_mark_dirty(loop, ops->fd);
@@ -158,21 +189,20 @@ static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *que
 
 static void report(gyre_loop *loop, struct fd_client *client, int events) {
   struct fd_ops *ops = (struct fd_ops *)client;
-  wake_queue(loop, ops, &ops->writing, events, GYRE_OUT);
+  if (!source_active(&ops->send_retry.source))
+    wake_queue(loop, ops, &ops->writing, events, GYRE_OUT);
   wake_queue(loop, ops, &ops->reading, events, GYRE_IN);
+  if (!gyre_list_empty(&ops->files)) {
+    stream_report(loop, &ops->stream_writes, events);
+    stream_report(loop, &ops->stream_reads, events);
+  }
   GYRE_LIST_EACH (link, &ops->polls) {
     gyre_op *op = op_of_fd_link(link);
     int result = events < 0 ? events : events & (int)events_awaited(op);
     if (result == 0)
       continue;
     fd_mark_dirty(loop, ops->fd);
-    if (op->progress & OP_WAITS_READY) {
-      gyre_list_remove(link);
-      gyre_list_append(&ops->files, link);
-      route_to_pool(loop, op);
-    } else {
-      op_finish(loop, op, result);
-    }
+    op_finish(loop, op, result);
   }
 }
 
@@ -205,7 +235,9 @@ void queue_cancel(gyre_loop *loop, gyre_op *op) {
   }
   if (head_of(queue) == op)
     queue->waits_ready = false;
-  op_finish(loop, op, op->result > 0 ? op->result : -ECANCELED);
+  if (head_of(&ops->writing) == op)
+    gyre_timer_stop(loop, &ops->send_retry);
+  queued_op_abort(loop, ops, op, -ECANCELED);
   fd_mark_dirty(loop, ops->fd);
 }
 
@@ -237,11 +269,6 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
       gyre_cancel(loop, head_of(queues[i]));
   if (!gyre_list_empty(&ops->files)) /* a worker may have finished with them */
     mailbox_collect_jobs(loop);
-  /* The first of a serial queue may be among the polls, and precedes those behind it. */
-  if (ops->file_reads.first)
-    gyre_cancel(loop, ops->file_reads.first);
-  if (ops->file_writes.first)
-    gyre_cancel(loop, ops->file_writes.first);
   cancel_all(loop, &ops->files);
   if (attached && loop->backend.main->type->release_fd && !waits_for_disk(ops))
     loop->backend.main->type->release_fd(loop->backend.main, ops->fd);
@@ -249,6 +276,7 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
     cancel_all(loop, &queues[i]->ops);
   cancel_all(loop, &ops->polls);
   ops->reading.has_received = false;
+  ops->cut_send = ops->cut_write = NULL;
   loop->ops.released = true;
   return gyre_list_empty(&ops->files) ? 0 : -EBUSY;
 }
@@ -293,8 +321,8 @@ struct fd_ops *fd_ops_open(gyre_loop *loop, int fd, int *error) {
   gyre_list_init(&ops->writing.ops);
   gyre_list_init(&ops->polls);
   gyre_list_init(&ops->files);
-  gyre_list_init(&ops->file_reads.behind);
-  gyre_list_init(&ops->file_writes.behind);
+  gyre_list_init(&ops->stream_reads.behind);
+  gyre_list_init(&ops->stream_writes.behind);
   loop->fds.entries[fd].client = &ops->client;
   return ops;
 }

@@ -27,6 +27,20 @@ static bool reserve_iov(struct fd_ops *ops, size_t count) {
   return iov != NULL;
 }
 
+/* The peer of a stream would take later bytes for the rest of a send that was cut or has failed. */
+void queued_op_abort(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t error) {
+  bool leaves_gap =
+      op->result > 0 || (error != -ECANCELED && op->request.kind == GYRE_REQUEST_SEND &&
+                         (fd_classify(loop, ops->fd) & FD_STREAM));
+  op_finish(loop, op, op->result > 0 && error == -ECANCELED ? op->result : error);
+  if (!leaves_gap)
+    return;
+  ops->cut_send = op;
+  GYRE_LIST_EACH (link, &ops->writing.ops)
+    if (op_is_send(op_of_fd_link(link)))
+      op_finish(loop, op_of_fd_link(link), error);
+}
+
 /* Returns the merged send, or NULL after failing the first send. */
 gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops) {
   gyre_op *first = op_of_fd_link(ops->writing.ops.next);
@@ -45,7 +59,7 @@ gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops) {
     ops->merged_count++;
   }
   if (ops->merged_count == 0) {
-    op_finish(loop, first, -ENOMEM);
+    queued_op_abort(loop, ops, first, -ENOMEM);
     return NULL;
   }
   if (UNLIKELY(loop->backend.main->type->limit != NULL))
@@ -70,7 +84,7 @@ void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result) {
   bool in_order = result >= 0; /* every send so far has left whole */
   size_t left = ops->merged_count;
   GYRE_LIST_EACH (link, &ops->writing.ops) {
-    if (left-- == 0)
+    if (left-- == 0 || ops->cut_send)
       break;
     gyre_op *op = op_of_fd_link(link);
     size_t missing = iov_size(op->request.iov, op->request.length) - (size_t)op->result;
@@ -79,10 +93,10 @@ void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result) {
     sent -= share;
     in_order &= share == missing;
     if (result < 0 && result != -ECANCELED)
-      op_finish(loop, op, result);
+      queued_op_abort(loop, ops, op, result);
     else if (in_order)
       op_finish(loop, op, op->result);
     else if (op->progress & OP_CANCELLED)
-      op_finish(loop, op, op->result > 0 ? op->result : -ECANCELED);
+      queued_op_abort(loop, ops, op, -ECANCELED);
   }
 }

@@ -120,6 +120,27 @@ ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request) {
                RETRY_SYSCALL(recvmsg(request->fd, request->buffer, request->flags | MSG_DONTWAIT)));
 }
 
+/* Once a datagram socket or a local listener is shut down for reading, only a blocking call learns
+ * of that. Others get EAGAIN, while the socket polls as ready. */
+ssize_t try_after_shutdown(gyre_loop *loop, gyre_request *request) {
+  bool accepts = request->kind == GYRE_REQUEST_ACCEPT;
+  if (!accepts &&
+      ((fd_classify(loop, request->fd) & FD_STREAM) || (request->flags & (MSG_ERRQUEUE | MSG_OOB))))
+    return WOULD_BLOCK;
+  if (!(poll_now(request->fd, POLLRDHUP) & POLLRDHUP))
+    return WOULD_BLOCK;
+  ssize_t result = op_type_of(request)->try_call(loop, request); /* what came just before it */
+  if (result != WOULD_BLOCK)
+    return result;
+  if (request->kind == GYRE_REQUEST_RECVMSG) {
+    struct msghdr *message = request->buffer;
+    message->msg_namelen = 0;
+    message->msg_controllen = 0;
+    message->msg_flags = 0;
+  }
+  return accepts ? -EINVAL : 0;
+}
+
 ssize_t try_sendmsg(gyre_loop *loop, gyre_request *request) {
   return unless_blocked(
       send_message(loop, request->fd, request->message, request->flags | MSG_DONTWAIT));

@@ -19,7 +19,7 @@ static uint64_t transfers(void) {
 
 TEST(the_sends_of_one_turn_leave_in_one_syscall) {
   static char text[] = "a-b-c-d-e-f-g-h-i-j-k-l-m-n-o-p";
-  for (enum link kind = 0; kind < SOCKET_LINKS; kind++) {
+  for (enum link kind = 0; kind < STREAM_LINKS; kind++) {
     struct call calls[SENDS] = {0};
     struct iovec pieces[SENDS];
     int fds[2];

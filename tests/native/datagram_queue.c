@@ -10,6 +10,7 @@ static struct iovec pieces[COUNT];
 static struct msghdr messages[COUNT];
 static char source[COUNT + TOO_LARGE];
 static int fds[2];
+static struct sockaddr_in address;
 
 static size_t size_of(size_t number) {
   return number % 7;
@@ -39,10 +40,24 @@ static void end(void) {
   discard_both(fds);
 }
 
+/* The sender has no peer, so each datagram names the receiver. */
+static void make_unconnected(void) {
+  fds[1] = make_udp(&address);
+  fds[0] = make_udp(&address);
+}
+
+static void queue_addressed(size_t number, size_t size) {
+  source[number] = (char)number;
+  calls[number] = (struct call){0};
+  pieces[number] = (struct iovec){source + number, size};
+  messages[number] = (struct msghdr){&address, sizeof address, &pieces[number], 1};
+  assert_ok(gyre_sendmsg(loop, &calls[number].op, fds[1], &messages[number], 0, record));
+}
+
 TEST(they_leave_in_order_with_few_syscalls) {
-  make_link(LINK_UDP, fds);
+  make_unconnected();
   for (size_t i = 0; i < COUNT; i++)
-    queue(i, size_of(i));
+    queue_addressed(i, size_of(i));
   run();
   assert_in_range(counters().io_calls + counters().submissions, 1, COUNT / 10);
   for (size_t i = 0; i < COUNT; i++)
@@ -50,11 +65,22 @@ TEST(they_leave_in_order_with_few_syscalls) {
   end();
 }
 
+TEST(those_of_a_connected_socket_leave_in_one_turn) {
+  make_link(LINK_UDP, fds);
+  for (size_t i = 0; i < COUNT; i++)
+    queue(i, size_of(i));
+  turns(1);
+  assert_int_equal(counters().io_calls, COUNT);
+  for (size_t i = 0; i < COUNT; i++)
+    expect(i);
+  end();
+}
+
 TEST(each_that_is_too_large_fails_alone) {
   for (size_t period = 2; period < COUNT; period *= 4) {
-    make_link(LINK_UDP, fds);
+    make_unconnected();
     for (size_t i = 0; i < COUNT; i++)
-      queue(i, i % period ? size_of(i) : TOO_LARGE);
+      queue_addressed(i, i % period ? size_of(i) : TOO_LARGE);
     for (size_t i = 0; i < COUNT; i++)
       if (i % period)
         expect(i);
@@ -64,19 +90,22 @@ TEST(each_that_is_too_large_fails_alone) {
   }
 }
 
-TEST(a_closed_port_is_reported) {
-  size_t refused = 0;
-  make_link(LINK_UDP, fds);
+/* On loopback, each datagram that leaves makes the next send fail. */
+static void assert_every_refusal_is_reported(void (*queue_one)(size_t number, size_t size)) {
   close(fds[0]);
   for (size_t i = 0; i < COUNT; i++)
-    queue(i, 1);
-  for (size_t i = 0; i < COUNT; i++) {
-    ssize_t result = result_of(&calls[i]);
-    assert_true(result == 1 || result == -ECONNREFUSED);
-    refused += result < 0;
-  }
-  assert_in_range(refused, 1, COUNT / 2);
+    queue_one(i, 1);
+  for (size_t i = 0; i < COUNT; i++)
+    assert_int_equal(result_of(&calls[i]), i % 2 ? -ECONNREFUSED : 1);
   discard(fds[1]);
+}
+
+TEST(a_closed_port_is_reported) {
+  make_link(LINK_UDP, fds);
+  assert_every_refusal_is_reported(queue);
+  make_unconnected();
+  assert_ok(setsockopt(fds[1], IPPROTO_IP, IP_RECVERR, &(int){1}, sizeof(int)));
+  assert_every_refusal_is_reported(queue_addressed);
 }
 
 static void fill_local_receiver(void) {

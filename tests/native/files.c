@@ -186,24 +186,29 @@ TEST(a_read_that_would_time_out_does) {
   discard_both(fds);
 }
 
-TEST(close_waits_for_the_worker_that_uses_the_fd) {
+/* A read of a terminal that gathers input is one that only the blocking call can make. */
+TEST(close_waits_for_the_thread_that_uses_the_fd) {
   int fds[2];
-  assert_ok(pipe(fds));
-  struct call writing = {0};
-  START(&writing, write, fds[1], blocks, 100 * BLOCK_BYTES, -1);
-  while (!is_readable(fds[0]))
+  make_terminal(fds);
+  struct termios mode;
+  assert_ok(tcgetattr(fds[0], &mode));
+  mode.c_cc[VMIN] = 2;
+  mode.c_cc[VTIME] = UINT8_MAX;
+  assert_ok(tcsetattr(fds[0], TCSANOW, &mode));
+  struct call reading = {0};
+  START(&reading, read, fds[0], blocks, 2, -1);
+  assert_int_equal(write(fds[1], "a", 1), 1);
+  while (counters().file_ops_pooled == 0)
     run_for_ms(1);
-  assert_int_equal(gyre_release_fd(loop, fds[1]), -EBUSY);
-  START(&call, close, fds[1]);
-  assert_int_equal(gyre_fsync(loop, &(gyre_op){0}, fds[1], false, record), -EBADF);
+  assert_int_equal(gyre_release_fd(loop, fds[0]), -EBUSY);
+  START(&call, close, fds[0]);
+  assert_int_equal(gyre_fsync(loop, &(gyre_op){0}, fds[0], false, record), -EBADF);
   turns(3);
   assert_int_equal(call.callbacks, 0);
-  for (ssize_t left = 100 * BLOCK_BYTES; left > 0;)
-    left -= read(fds[0], blocks[100], BLOCK_BYTES);
+  assert_int_equal(write(fds[1], "b", 1), 1);
   assert_ok(result_of(&call));
-  assert_int_equal(result_of(&writing), 100 * BLOCK_BYTES);
-  assert_ok(read(fds[0], blocks, 1));
-  close(fds[0]);
+  assert_int_equal(result_of(&reading), 2);
+  close(fds[1]);
 }
 
 TEST(brief_jobs_leave_room_unless_one_worker_takes_them_in_turn) {
@@ -221,20 +226,19 @@ TEST(brief_jobs_leave_room_unless_one_worker_takes_them_in_turn) {
 }
 
 TEST(a_worker_that_has_finished_keeps_no_fd_busy) {
-  int fds[2];
-  make_socket_pair(fds);
+  int fd = open_file("file", O_WRONLY | O_CREAT);
   block_workers(WORKERS, 0);
-  START(&call, write, fds[1], "x", 1, -1);
+  START(&call, write, fd, "x", 1, -1);
   turns(2);
   for (int i = 0; i < WORKERS; i++)
     gates[i].open = true;
   gyre_pool_shutdown();
-  discard_both(fds);
+  discard(fd);
   run();
   assert_int_equal(result_of(&call), 1);
 }
 
-TEST(one_byte_sends_only_one_of_the_waiting_reads_to_a_worker) {
+TEST(each_byte_ends_only_one_of_the_waiting_reads) {
   struct call reads[WORKERS + 1] = {0};
   int fds[2];
   assert_ok(pipe(fds));

@@ -1,6 +1,7 @@
 /* A loop that a forked child inherits. */
 #include "tools.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
 
@@ -229,7 +230,8 @@ TEST(a_child_does_not_wait_for_what_the_parents_pool_has) {
   for (int i = 0; i < 2; i++)
     submit_gate(&gates[i], 0);
   await_flag(&gates[0].entered);
-  make_socket_pair(fds);
+  fds[0] = open(".", O_RDONLY);
+  fds[1] = open("file", O_WRONLY | O_CREAT, 0600);
   assert_ok(gyre_write(loop, &call.op, fds[1], "x", 1, -1, record));
   turns(2);
   run_in_child(destroy_at_once);
@@ -239,4 +241,27 @@ TEST(a_child_does_not_wait_for_what_the_parents_pool_has) {
   assert_int_equal(result_of(&call), 1);
   discard_both(fds);
   gyre_pool_shutdown();
+}
+
+static void close_what_the_parent_has_begun(void) {
+  gyre_unref(loop, &call.op.source);
+  turns(3);
+  discard_both(fds);
+  assert_int_equal(call.callbacks, 0);
+  destroy_at_once();
+}
+
+TEST(a_write_that_has_begun_stays_the_parents) {
+  static char bytes[100000];
+  call.callbacks = 0;
+  make_link(LINK_PIPE, fds);
+  assert_ok(fcntl(fds[1], F_SETFL, 0));
+  assert_ok(gyre_write(loop, &call.op, fds[1], bytes, sizeof bytes, -1, record));
+  turns(2);
+  size_t received = drain(fds[0]);
+  run_in_child(close_what_the_parent_has_begun);
+  assert_false(is_readable(fds[0]));
+  assert_int_equal(result_of(&call), sizeof bytes);
+  assert_int_equal(received + drain(fds[0]), sizeof bytes);
+  discard_both(fds);
 }

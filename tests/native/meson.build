@@ -28,6 +28,7 @@ foreach name : [
   'cancel',
   'crowds',
   'datagram_queue',
+  'datagram_waits',
   'embed',
   'fork',
   'hazard_transfer',
@@ -58,7 +59,7 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
   dependencies: native_tools,
 )]]
 
-foreach name : ['builtin_file_route', 'caches', 'files', 'hazards_files']
+foreach name : ['builtin_file_route', 'caches', 'files', 'hazards_files', 'streams']
   program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
     link_whole: name == 'hazards_files' ? file_hazards : [],
     kwargs: name.startswith('builtin_') ? {} : native_install,

@@ -100,20 +100,25 @@ TEST(a_datagram_that_fails_fails_alone) {
   discard_both(fds);
 }
 
-TEST(a_send_cancelled_part_way_reports_the_bytes_that_left) {
+TEST(nothing_follows_a_cut_send_until_it_has_called_back) {
   for (enum link kind = 0; kind < STREAM_LINKS; kind++) {
     begin(kind);
-    send_range(0, 0, BYTES, record);
-    send_range(1, 0, 5, record);
+    const struct msghdr message = {.msg_iov = &(struct iovec){source, 1}, .msg_iovlen = 1};
+    send_range(0, 0, BYTES, record_in_order);
+    send_range(1, 0, 5, record_in_order);
+    assert_ok(gyre_sendmsg(loop, &calls[2].op, fds[1], &message, 0, record_in_order));
     while (!is_readable(fds[0]))
       turns(1);
     assert_ok(gyre_cancel(loop, &calls[0].op));
+    send_range(3, 0, 5, record_in_order);
     size_t sent = (size_t)result_of(&calls[0]);
     assert_in_range(sent, 1, BYTES - 1);
-    receive_all(fds[0], received, sent + 5);
-    assert_memory_equal(received, source, sent);
-    assert_memory_equal(received + sent, source, 5);
-    assert_int_equal(result_of(&calls[1]), 5);
+    for (size_t i = 1; i <= 3; i++)
+      assert_int_equal(result_of(&calls[i]), -ECANCELED);
+    send_range(0, sent, BYTES - sent, record);
+    receive_all(fds[0], received, BYTES);
+    assert_memory_equal(received, source, BYTES);
+    assert_int_equal(result_of(&calls[0]), BYTES - sent);
     discard_both(fds);
   }
 }

@@ -324,18 +324,6 @@ TEST(unread_data_lets_a_receive_of_errors_sleep_and_still_reaches_a_watcher) {
   discard(fds[0]);
 }
 
-TEST(a_local_listener_that_was_shut_down_lets_its_accept_sleep) {
-  const struct sockaddr_un address = {AF_UNIX, "listener"};
-  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  assert_ok(bind(fd, (const struct sockaddr *)&address, sizeof address));
-  assert_ok(listen(fd, 1));
-  assert_ok(gyre_accept(loop, &call.op, fd, NULL, NULL, record));
-  assert_ok(shutdown(fd, SHUT_RDWR));
-  assert_sleeps();
-  discard(fd);
-  assert_int_equal(result_of(&call), -ECANCELED);
-}
-
 /* An unconnected socket polls as writable, however full the receiver of its next datagram is. */
 TEST(a_datagram_for_a_full_local_socket_leaves_when_there_is_room) {
   struct sockaddr_un address = {AF_UNIX, "receiver"};

@@ -1,0 +1,173 @@
+/*
+ * gyre_read and gyre_write on a stream: any file that is not regular, a directory or a disk.
+ *
+ * Each direction runs one operation at a time. It makes calls that do not wait, and the loop does
+ * the waiting that the blocking syscall would have done. So a cancel always reaches it.
+ */
+#include "state.h"
+
+static int awaited_by(const struct stream *stream) {
+  return stream->first->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT;
+}
+
+struct stream *stream_of(const gyre_loop *loop, const gyre_op *op) {
+  int kind = op->request.kind;
+  if (op->request.offset >= 0 || (kind != GYRE_REQUEST_READ && kind != GYRE_REQUEST_WRITE))
+    return NULL;
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  return kind == GYRE_REQUEST_READ ? &ops->stream_reads : &ops->stream_writes;
+}
+
+static void stop_waiting(gyre_loop *loop, struct stream *stream) {
+  if (stream->waits_ready)
+    fd_mark_dirty(loop, stream->first->request.fd);
+  stream->waits_ready = false;
+}
+
+void stream_leave(gyre_loop *loop, struct stream *stream) {
+  stop_waiting(loop, stream);
+  gyre_timer_stop(loop, &stream->timeout);
+  gyre_link *next = gyre_list_pop(&stream->behind);
+  stream->first = next ? GYRE_CONTAINER_OF(next, gyre_op, source.link) : NULL;
+  stream->done = stream->futile_wakes = 0;
+  if (next)
+    gyre_list_append(&loop->ops.files_queued, next);
+}
+
+/* As in the syscall, a count of bytes that have moved goes before any error. */
+static void finish(gyre_loop *loop, const struct stream *stream, ssize_t result) {
+  file_finish(loop, stream->first, stream->done > 0 ? (ssize_t)stream->done : result);
+}
+
+void stream_cancel(gyre_loop *loop, struct stream *stream) {
+  const gyre_op *op = stream->first;
+  struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  bool is_cut = stream->done > 0;
+  finish(loop, stream, -ECANCELED);
+  if (!is_cut)
+    return;
+  ops->cut_write = op;
+  GYRE_LIST_EACH (link, &ops->files)
+    if (stream_of(loop, op_of_fd_link(link)) == stream)
+      file_cancel(loop, op_of_fd_link(link));
+}
+
+/* ---- Waiting ---- */
+
+static void step(gyre_loop *loop, struct stream *stream);
+
+static void on_timeout(gyre_loop *loop, gyre_timer *timer) {
+  struct stream *stream = GYRE_CONTAINER_OF(timer, struct stream, timeout);
+  if (stream->waits_ready)
+    step(loop, stream);
+}
+
+static bool has_timed_out(const struct stream *stream) {
+  return stream->timeout.deadline_ns != 0 && !source_active(&stream->timeout.source);
+}
+
+/* A local socket's time-out is for each wait, and any other for the whole call. */
+static void wait_until_ready(gyre_loop *loop, struct stream *stream, bool has_moved) {
+  int fd = stream->first->request.fd;
+  if (stream->timeout.deadline_ns == 0 || (has_moved && (fd_classify(loop, fd) & FD_LOCAL))) {
+    int64_t timeout_ns = stream_timeout_ns(stream);
+    if (timeout_ns >= 0)
+      op_timer_start(loop, &stream->timeout, (uint64_t)timeout_ns, on_timeout);
+  }
+  if (has_timed_out(stream)) {
+    finish(loop, stream, stream->type == S_IFSOCK ? -EAGAIN : 0);
+    return;
+  }
+  if (has_moved)
+    stream->futile_wakes = 0;
+  if (stream->futile_wakes == 0) /* an edge-triggered watch must not hide what is ready already */
+    loop->fds.entries[fd].flags |= FD_REARM;
+  stream->waits_ready = true;
+  fd_mark_dirty(loop, fd);
+}
+
+uint32_t stream_interest(const struct stream *stream) {
+  return stream->waits_ready ? events_after_wakes(awaited_by(stream), stream->futile_wakes) : 0;
+}
+
+void stream_report(gyre_loop *loop, struct stream *stream, int events) {
+  if (!stream->waits_ready)
+    return;
+  if (events < 0) {
+    finish(loop, stream, events);
+  } else if (events & (awaited_by(stream) | GYRE_ERR | GYRE_HUP)) {
+    stream->futile_wakes += stream->futile_wakes < FUTILE_WAKES_MAX;
+    step(loop, stream);
+  }
+}
+
+/* ---- Calls ---- */
+
+/* The request is kept to what is left of a write. */
+static void take_result(gyre_loop *loop, struct stream *stream, ssize_t result) {
+  gyre_op *op = stream->first;
+  gyre_request *request = &op->request;
+  if (result > 0 && request->kind == GYRE_REQUEST_WRITE && !(stream->flags & O_NONBLOCK)) {
+    stream->done += (size_t)result;
+    request->bytes = (const char *)request->bytes + result;
+    request->length -= (size_t)result;
+  }
+  if (result != WOULD_BLOCK && (result <= 0 || stream->done == 0 || request->length == 0))
+    finish(loop, stream, result);
+  else if (op->progress & OP_CANCELLED)
+    stream_cancel(loop, stream);
+  else
+    wait_until_ready(loop, stream, result > 0);
+}
+
+static void run_blocking_call(gyre_job *job) {
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  op->result = stream_blocking_call(&op->request);
+}
+
+static void on_call_returned(gyre_loop *loop, gyre_job *job, int status) {
+  (void)status;
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  op->progress &= ~(uint32_t)OP_POOLED;
+  loop->backend.redo_wait = true; /* it may need a watch again */
+  take_result(loop, stream_of(loop, op), op->result);
+}
+
+static void *run_thread(void *argument) {
+  gyre_job *job = argument;
+  job->run(job);
+  mailbox_wake_and_leave(mailbox_put_job(job));
+  return NULL;
+}
+
+/* A call that might get stuck after all keeps none of the pool's workers, which all loops share. */
+static bool start_thread(gyre_loop *loop, gyre_op *op) {
+  pthread_t thread;
+  op->job.loop = loop;
+  if (pthread_create(&thread, NULL, run_thread, &op->job) != 0)
+    return false;
+  pthread_detach(thread);
+  op->progress = OP_POOLED;
+  loop->thread.pooled++;
+  loop->counters.file_ops_pooled++;
+  return true;
+}
+
+static void step(gyre_loop *loop, struct stream *stream) {
+  stop_waiting(loop, stream);
+  ssize_t result = stream_try_call(loop, stream);
+  if (result != NEEDS_THREAD && result != NEEDS_WORKER)
+    take_result(loop, stream, result);
+  else if (result == NEEDS_WORKER || !start_thread(loop, stream->first))
+    route_to_pool(loop, stream->first);
+}
+
+void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op, mode_t type) {
+  op->job.run = run_blocking_call;
+  op->job.callback = on_call_returned;
+  stream->first = op;
+  stream->type = type;
+  stream->flags = fcntl(op->request.fd, F_GETFL);
+  stream->timeout.deadline_ns = 0;
+  step(loop, stream);
+}
