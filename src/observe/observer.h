@@ -56,6 +56,20 @@ const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_w
 void stats_enlist(struct observer *observer);
 void stats_print_and_delist(struct observer *observer);
 
+/* output.c: write(2), or pwrite(2) unless `offset` is -1, that raises no SIGPIPE or SIGXFSZ. */
+ssize_t write_without_signals(int fd, const char *bytes, size_t length, off_t offset);
+
+/* disk.c: whether the trace's disk can take more without harm to the program. */
+struct disk_waits {
+  uint64_t start_ns;              /* of the call under way */
+  long sleeps;                    /* the thread's, before that call */
+  uint64_t total_ns, last_end_ns; /* of the waits that are not yet forgiven */
+};
+bool disk_has_room(int fd, uint64_t trace_bytes);
+void disk_call_begin(struct disk_waits *waits);
+void disk_call_end(struct disk_waits *waits);
+bool disk_is_too_slow(const struct disk_waits *waits);
+
 /* event.c: one JSON object of the trace. Text that does not fit is cut short. */
 struct event {
   bool has_arguments;

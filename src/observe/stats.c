@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static pthread_mutex_t list_lock = PTHREAD_MUTEX_INITIALIZER;
 static gyre_link observers = {&observers, &observers};
@@ -98,7 +99,7 @@ static void print(const struct observer *observer) {
     return;
   print_report(out, observer);
   fclose(out);
-  dprintf(STDERR_FILENO, "%s", text);
+  write_without_signals(STDERR_FILENO, text, strlen(text), -1);
   has_printed = true;
 }
 
@@ -127,8 +128,11 @@ __attribute__((destructor)) static void print_at_exit(void) {
       count_call(observer, &observer->call, gyre_clock_ns());
     print(observer);
   }
-  if (!has_printed && asking_epoch == fork_epoch())
-    dprintf(STDERR_FILENO, "gyre: no loop of %s[%d] has run\n", program_invocation_short_name,
-            getpid());
+  if (!has_printed && asking_epoch == fork_epoch()) {
+    char text[NAME_MAX + 64];
+    snprintf(text, sizeof text, "gyre: no loop of %.255s[%d] has run\n",
+             program_invocation_short_name, getpid());
+    write_without_signals(STDERR_FILENO, text, strlen(text), -1);
+  }
   unlock();
 }

@@ -5,6 +5,10 @@
  * last ends with the closing brackets, and events replace the spaces before them without ever
  * crossing into another page.
  *
+ * Nothing that happens to the file may harm the program. Only the kernel touches the file's pages,
+ * so a full disk or a truncation is an error and not a SIGBUS. Any error ends the trace, and so
+ * does a disk that is nearly full or slow.
+ *
  * The process that takes $GYRE_TRACE's file turns the variable into "+FILE" for its descendants.
  * That means: take FILE only if it is empty, and else write FILE.PID.
  */
@@ -12,6 +16,7 @@
 
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,11 +24,15 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 
 enum { PAGE = 4096, NAMES_TRIED = 100 };
 
 #define OPENING "{\"gyreTraceVersion\":1,\"gyreVersion\":\"" GYRE_VERSION "\",\"traceEvents\":[\n"
-static const char closing[2] = {']', '}'};
+/* The last bytes of the last page, as four pairs: see carry_brackets. */
+static const char closing[8] = "    ]}  ";
+static const char no_room[] = "its disk is nearly full";
+static const char changed[] = "something else has changed its size";
 
 static struct {
   pthread_mutex_t lock;
@@ -34,8 +43,9 @@ static struct {
   struct stat identity;
   uint64_t limit_bytes;
   char request[PATH_MAX + 1]; /* "+FILE" once a file was taken */
+  struct disk_waits waits;
   bool has_events;
-  off_t page_offset;
+  off_t size, page_offset;
   size_t used, flushed;
   char page[PAGE];
 } file = {.lock = PTHREAD_MUTEX_INITIALIZER, .fd = -1};
@@ -53,17 +63,38 @@ static void unlock(void) {
   pthread_mutex_unlock(&file.lock);
 }
 
-static void stop(const char *cause) {
-  dprintf(STDERR_FILENO, "gyre: no more is traced to %s: %s\n",
-          file.request + (file.request[0] == '+'), cause);
+static bool stop(const char *cause) {
+  char text[PATH_MAX + 256];
+  int length = snprintf(text, sizeof text, "gyre: no more is traced to %s: %s\n",
+                        file.request + (file.request[0] == '+'), cause);
+  if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) == 1) /* nobody may be reading it */
+    write_without_signals(STDERR_FILENO, text, (size_t)length, -1);
   file.serial = 0;
+  return false;
+}
+
+/* A program may close every fd that it does not know, and reuse the numbers. */
+static bool fd_is_ours(struct stat *about) {
+  return fstat(file.fd, about) == 0 && about->st_dev == file.identity.st_dev &&
+         about->st_ino == file.identity.st_ino;
 }
 
 static bool write_at(const char *bytes, size_t length, off_t offset) {
-  ssize_t written = RETRY_SYSCALL(pwrite(file.fd, bytes, length, offset));
-  if (written != (ssize_t)length)
-    stop(strerror(written < 0 ? (int)-written : ENOSPC));
-  return written == (ssize_t)length;
+  struct stat about;
+  if (!fd_is_ours(&about))
+    return stop("the program has closed it");
+  if (about.st_size != file.size)
+    return stop(changed);
+  disk_call_begin(&file.waits);
+  for (size_t done = 0; done < length;) { /* the call after a short one names the cause */
+    ssize_t written =
+        write_without_signals(file.fd, bytes + done, length - done, offset + (off_t)done);
+    if (written <= 0)
+      return stop(strerror(written < 0 ? (int)-written : ENOSPC));
+    done += (size_t)written;
+  }
+  disk_call_end(&file.waits);
+  return true;
 }
 
 static void flush(void) {
@@ -71,6 +102,8 @@ static void flush(void) {
     write_at(file.page + file.flushed, file.used - file.flushed,
              file.page_offset + (off_t)file.flushed);
   file.flushed = file.used;
+  if (file.serial && disk_is_too_slow(&file.waits))
+    stop("the program was waiting for its disk");
 }
 
 static void clear_page(void) {
@@ -78,39 +111,41 @@ static void clear_page(void) {
   file.used = file.flushed = 0;
 }
 
-static bool write_last_page(void) {
-  memcpy(file.page + PAGE - sizeof closing, closing, sizeof closing);
+static bool add_page(void) {
+  if (!disk_has_room(file.fd, (uint64_t)file.size))
+    return stop(no_room);
+  if (!write_at(file.page, PAGE, file.size))
+    return false;
+  file.page_offset = file.size;
+  file.size += PAGE;
   file.flushed = file.used;
-  return write_at(file.page, PAGE, file.page_offset);
+  return true;
 }
 
-/* The brackets cross into the next page by one store, which no signal can divide. */
-static bool carry_brackets_to(off_t boundary) {
-  struct __attribute__((packed)) unaligned {
-    uint32_t word;
-  } carried;
-  memcpy(&carried, "  ]}", sizeof carried);
-  off_t start = (boundary - 1) & ~((off_t)getpagesize() - 1);
-  size_t length = (size_t)(boundary - start) + sizeof closing;
+/* The brackets must leave one page as they reach the next, and a kill can divide a write between
+ * the two. It does not divide a read of one page. So the file reads its own closing, and scatters
+ * that into a mapping of both. The first two pairs change nothing, and take the page faults. */
+static bool carry_brackets(void) {
+  off_t source = file.page_offset - (off_t)sizeof closing;
+  off_t start = source & ~((off_t)getpagesize() - 1);
+  size_t length = (size_t)(file.size - start);
   char *map = mmap(NULL, length, PROT_READ | PROT_WRITE, MAP_SHARED, file.fd, start);
-  if (map == MAP_FAILED) {
-    stop(strerror(errno));
-    return false;
-  }
-  volatile char *at = map + length - sizeof carried;
-  at[0] = closing[0]; /* these change nothing, and take both page faults beforehand */
-  at[3] = ' ';
-  ((volatile struct unaligned *)at)->word = carried.word;
+  if (map == MAP_FAILED)
+    return stop(strerror(errno));
+  char *to = map + length - 4, *from = to - PAGE;
+  const struct iovec pairs[] = {{to, 2}, {from + 2, 2}, {to, 2}, {from, 2}};
+  disk_call_begin(&file.waits);
+  ssize_t copied = RETRY_SYSCALL(preadv(file.fd, pairs, COUNT_OF(pairs), source));
   munmap(map, length);
-  return true;
+  disk_call_end(&file.waits);
+  return copied == sizeof closing ||
+         stop(lseek(file.fd, 0, SEEK_END) == file.size ? no_room : changed);
 }
 
 static bool turn_page(void) {
   flush();
   clear_page();
-  file.page_offset += PAGE;
-  return file.serial && write_at(file.page, PAGE, file.page_offset) &&
-         carry_brackets_to(file.page_offset) && write_last_page();
+  return file.serial && add_page() && carry_brackets();
 }
 
 static void put(const char *text, size_t length) {
@@ -153,9 +188,11 @@ void trace_file_append(const char *text, size_t length) {
 void trace_file_flush(void) {
   if (!trace_file_serial())
     return;
+  int saved = errno;
   lock();
   flush();
   unlock();
+  errno = saved;
 }
 
 /* Returns the fd of the emptied file, or -EEXIST if it is another process's. The lock is a POSIX
@@ -200,6 +237,7 @@ static void open_file(void) {
     stop(file.fd == -ESPIPE ? "it is not a regular file" : strerror(-file.fd));
     return;
   }
+  file.waits = (struct disk_waits){0};
   char absolute[PATH_MAX];
   if (realpath(path, absolute)) {
     snprintf(file.request, sizeof file.request, "+%s", absolute);
@@ -208,23 +246,20 @@ static void open_file(void) {
       setenv("GYRE_TRACE", file.request, 1);
   }
   clear_page();
-  file.page_offset = 0;
+  file.size = 0;
   file.has_events = false;
   put(OPENING, strlen(OPENING));
-  if (write_last_page())
+  memcpy(file.page + PAGE - sizeof closing, closing, sizeof closing);
+  if (add_page())
     file.serial = ++file.files_opened;
-}
-
-/* A program may close every fd that it does not know, and reuse the numbers. */
-static bool fd_is_ours(void) {
-  struct stat about;
-  return fstat(file.fd, &about) == 0 && about.st_dev == file.identity.st_dev &&
-         about.st_ino == file.identity.st_ino;
+  else /* a part of the page is no JSON */
+    RETRY_SYSCALL(ftruncate(file.fd, 0));
 }
 
 static void renew(void) {
   lock();
-  bool is_ours = fd_is_ours();
+  struct stat about;
+  bool is_ours = fd_is_ours(&about);
   if (file.epoch != fork_epoch() || (file.serial && !is_ours)) {
     if (is_ours)
       close(file.fd);
@@ -251,7 +286,7 @@ bool trace_file_open(uint64_t limit_bytes) {
   lock();
   if (!file.request[0]) {
     snprintf(file.request, sizeof file.request, "%s", request);
-    struct rlimit allowed; /* a write past it would kill the program */
+    struct rlimit allowed;
     getrlimit(RLIMIT_FSIZE, &allowed);
     file.limit_bytes = limit_bytes < allowed.rlim_cur ? limit_bytes : allowed.rlim_cur;
   }

@@ -1,7 +1,9 @@
 /* A libuv program for tests/cli/observe. Its first argument names what it does. */
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #include <uv.h>
@@ -85,6 +87,34 @@ static void spin(uv_idle_t *handle) {
     uv_idle_stop(handle);
 }
 
+/* Something befalls the trace while the loop spins: a shell command, or else this program closes
+ * the trace's fd and opens "own" under that number. */
+static void spin_through(uv_idle_t *handle) {
+  static long turns;
+  const char *command = handle->data;
+  if (++turns == 200 && command && system(command) != 0) /* NOLINT(cert-env33-c) */
+    exit(1);
+  if (turns == 200 && !command) {
+    struct stat trace, about;
+    int own = open("own", O_WRONLY | O_CREAT, 0600);
+    for (int fd = 0; fd < own && stat(getenv("GYRE_TRACE") + 1, &trace) == 0; fd++)
+      if (fstat(fd, &about) == 0 && about.st_ino == trace.st_ino && about.st_dev == trace.st_dev)
+        dup2(own, fd);
+  }
+  if (turns == 2000)
+    uv_idle_stop(handle);
+}
+
+/* The library's writes come here, and find a slow disk if there is a third argument. */
+static bool is_disk_slow;
+
+ssize_t slow_pwrite(int fd, const void *bytes, size_t length, off_t offset) __asm__("pwrite64");
+ssize_t slow_pwrite(int fd, const void *bytes, size_t length, off_t offset) {
+  if (is_disk_slow)
+    uv_sleep(30);
+  return pwritev(fd, &(struct iovec){(void *)bytes, length}, 1, offset);
+}
+
 static void run_own_loop(void *unused) {
   (void)unused;
   uv_loop_t loop;
@@ -126,6 +156,10 @@ int main(int argc, char **argv) {
     idle.data = strchr(what, '-') ? NULL : &idle;
     alarm(60);
     uv_idle_start(&idle, spin);
+  } else if (strcmp(what, "spin-through") == 0) {
+    idle.data = argv[2];
+    is_disk_slow = argc > 3;
+    uv_idle_start(&idle, spin_through);
   } else if (strcmp(what, "threads") == 0) {
     uv_thread_t threads[3];
     for (int i = 0; i < 3; i++)
