@@ -3,7 +3,7 @@
  *
  * All of them pass only integers and pointers, so one signature of machine words serves for all.
  */
-#include "inject.h"
+#include "chance.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -17,9 +17,6 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-enum { INTR = 1, AGAIN = 2, NOMEM = 4, MFILE = 8 };
-enum { PASSING = 16 }; /* INTR and AGAIN are not the program's business */
-
 static struct fault *_Atomic current;
 static atomic_int allocations;
 
@@ -28,10 +25,9 @@ void inject(struct fault *fault) {
 }
 
 /* The error that this call is to give, or 0. */
-static int take_chance(const char *call, unsigned possible) {
-  static const int errors[] = {EINTR, EAGAIN, ENOMEM, EMFILE};
-  struct fault *fault = current;
-  for (unsigned i = 0; fault && i < sizeof errors / sizeof *errors; i++) {
+static int draw(struct fault *fault, const char *call, unsigned possible) {
+  static const int errors[] = {EINTR, EAGAIN, ENOMEM, EMFILE, ECANCELED, ENOBUFS, EMSGSIZE};
+  for (unsigned i = 0; i < sizeof errors / sizeof *errors; i++) {
     if (!(possible & 1U << i))
       continue;
     if (atomic_fetch_sub(&fault->chances_left, 1) == 0) {
@@ -40,11 +36,21 @@ static int take_chance(const char *call, unsigned possible) {
     } else if (fault->error != errors[i] || atomic_fetch_sub(&fault->repeats_left, 1) <= 0) {
       continue;
     }
-    if (!(possible & PASSING) || !(1U << i & (INTR | AGAIN)))
+    if (!(possible & HIDDEN) && (!(possible & PASSING) || !(1U << i & (INTR | AGAIN))))
       fault->may_show = true;
     return errors[i];
   }
   return 0;
+}
+
+static int take_chance(const char *call, unsigned possible) {
+  struct fault *fault = current;
+  return fault && !fault->is_in_completions ? draw(fault, call, possible) : 0;
+}
+
+int take_completion_chance(const char *call, unsigned possible) {
+  struct fault *fault = current;
+  return fault && fault->is_in_completions ? draw(fault, call, possible) : 0;
 }
 
 /* ---- Allocations ---- */
@@ -150,6 +156,8 @@ static long returns_negated(int error) {
 
 #define WORDS long a, long b, long c, long d, long e, long f, long g
 #define INTERPOSE(name, fails_by, possible)                                                        \
+  INTERPOSE_WITH(name, fails_by, possible, real_##name(a, b, c, d, e, f, g))
+#define INTERPOSE_WITH(name, fails_by, possible, call)                                             \
   long faulty_##name(WORDS) __asm__(#name);                                                        \
   static long (*real_##name)(WORDS);                                                               \
   __attribute__((constructor)) static void find_##name(void) {                                     \
@@ -159,8 +167,22 @@ static long returns_negated(int error) {
     if (!real_##name) /* another library's constructor comes before ours */                        \
       find_##name();                                                                               \
     int error = is_injecting(__builtin_return_address(0)) ? take_chance(#name, (possible)) : 0;    \
-    return error ? fails_by(error) : real_##name(a, b, c, d, e, f, g);                             \
+    return error ? fails_by(error) : (call);                                                       \
   }
+
+static long make_ring(long (*real)(WORDS), WORDS) {
+  long result = real(a, b, c, d, e, f, g);
+  if ((int)result == 0)
+    completions_watch((struct io_uring *)b); /* NOLINT(performance-no-int-to-ptr) */
+  return result;
+}
+
+static long enter_ring(long (*real)(WORDS), WORDS) {
+  completions_before_enter((int)a);
+  long result = real(a, b, c, d, e, f, g);
+  completions_after_enter((int)a);
+  return result;
+}
 
 INTERPOSE(read, sets_errno, transfer(a, 0))
 INTERPOSE(readv, sets_errno, transfer(a, 0))
@@ -219,9 +241,11 @@ INTERPOSE(sem_wait, sets_errno, PASSING | INTR)
 INTERPOSE(mmap64, sets_errno, NOMEM)
 INTERPOSE(syscall, sets_errno, by_number(a))
 INTERPOSE(pthread_create, returns_error, AGAIN)
-INTERPOSE(io_uring_queue_init_params, returns_negated, NOMEM | MFILE)
+INTERPOSE_WITH(io_uring_queue_init_params, returns_negated, NOMEM | MFILE,
+               make_ring(real_io_uring_queue_init_params, a, b, c, d, e, f, g))
 INTERPOSE(io_uring_register_files, returns_negated, NOMEM | MFILE)
 INTERPOSE(io_uring_register_eventfd, returns_negated, NOMEM)
 INTERPOSE(io_uring_register_buf_ring, returns_negated, NOMEM)
 INTERPOSE(io_uring_ring_dontfork, returns_negated, AGAIN | NOMEM)
-INTERPOSE(io_uring_enter2, returns_negated, by_ring_work(b, c))
+INTERPOSE_WITH(io_uring_enter2, returns_negated, by_ring_work(b, c),
+               enter_ring(real_io_uring_enter2, a, b, c, d, e, f, g))

@@ -1,5 +1,5 @@
 /*
- * Makes calls of the library fail.
+ * Makes calls of the library fail, or the requests of its ring.
  *
  * Each error that an allocation or a libc call could give is a chance. Chances are counted as they
  * pass, and the chosen one is taken. A shortage seldom hits just one call, so the fault can repeat
@@ -16,6 +16,7 @@
 struct fault {
   atomic_int chances_left;
   atomic_int repeats_left;
+  bool is_in_completions;   /* of the ring, and not in calls */
   const char *_Atomic call; /* NULL until the fault has happened */
   atomic_int error;
   atomic_bool may_show; /* false if it only meant "try again", which the program must not notice */

@@ -1,59 +1,12 @@
 /* The native API under faults. */
-#include "trial.h"
-
-#include <gyre.h>
+#include "native_loop.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-static gyre_loop *loop, *second_loop;
-static gyre_op ops[24];
-static ssize_t results[COUNT_OF(ops)];
-static gyre_watcher watchers[3];
 static gyre_async async;
 static gyre_timer timer;
-static char received[sizeof payload];
-static pid_t child;
-
-void open_loop(void) {
-  gyre_set_allocator(faulty_realloc, counted_free);
-  assert_ok(gyre_loop_create(NULL, &loop));
-  assert_backend(gyre_loop_backend(loop));
-}
-
-bool turn_loop(void) {
-  return gyre_alive(loop) && gyre_run(loop, GYRE_RUN_ONCE) >= 0;
-}
-
-void close_loop(void) {
-  for (size_t i = 0; i < COUNT_OF(ops); i++)
-    gyre_cancel(loop, &ops[i]);
-  for (size_t i = 0; i < COUNT_OF(watchers); i++)
-    gyre_watcher_stop(loop, &watchers[i]);
-  assert_ok(gyre_run(loop, GYRE_RUN_DEFAULT));
-  gyre_pool_shutdown();
-  assert_ok(gyre_loop_destroy(loop));
-  if (second_loop)
-    assert_ok(gyre_loop_destroy(second_loop));
-  if (child)
-    waitpid(child, NULL, 0);
-}
-
-static void on_op(gyre_loop *unused, gyre_op *op, ssize_t result) {
-  (void)unused;
-  results[op - ops] = result;
-  finished(op, result);
-}
-
-static void on_new_fd(gyre_loop *unused, gyre_op *op, ssize_t result) {
-  if (result >= 0)
-    keep_fd((int)result);
-  on_op(unused, op, result);
-}
-
-/* START(0, gyre_recv, fd, ...) starts ops[0]. */
-#define START(index, function, ...) started(&ops[index], function(loop, &ops[index], __VA_ARGS__))
 
 static void on_timer(gyre_loop *unused, gyre_timer *fired) {
   (void)unused;
@@ -76,17 +29,6 @@ SCENARIO(creating_and_embedding_a_loop) {
   sleep_in_loop(second_loop, MS / 4);
 }
 
-static void receive_payload(int fd, int index) {
-  size_t total = 0;
-  do {
-    START(index, gyre_recv, fd, received + total, sizeof received - total, 0, on_op);
-    AWAIT(!gyre_active(&ops[index].source));
-    total += (size_t)results[index];
-  } while (results[index] > 0 && total < sizeof received);
-  assert_int_equal(total, sizeof payload);
-  assert_memory_equal(received, payload, total);
-}
-
 SCENARIO(a_tcp_connection) {
   static struct sockaddr_in address;
   int listener = keep_fd(make_listener(&address));
@@ -98,7 +40,7 @@ SCENARIO(a_tcp_connection) {
   static const struct iovec whole = {payload, sizeof payload};
   START(0, gyre_send, client, &whole, 1, on_op);
   START(1, gyre_shutdown, client, SHUT_WR, on_op);
-  receive_payload(server, 2);
+  receive_payload(server, 2, 0, sizeof payload);
   START(2, gyre_recv, server, received, 1, 0, on_op);
   settle();
   assert_int_equal(results[2], 0);
@@ -118,7 +60,7 @@ SCENARIO(many_sends_that_outgrow_the_socket) {
     pieces[i] = (struct iovec){payload + i * PIECE, PIECE};
     START(i, gyre_send, fds[0], &pieces[i], 1, on_op);
   }
-  receive_payload(fds[1], SENDS);
+  receive_payload(fds[1], SENDS, 0, sizeof payload);
   settle();
 }
 
@@ -138,6 +80,30 @@ SCENARIO(datagrams) {
   assert_memory_equal(received, payload, 100);
 }
 
+static void on_cancelled_read(gyre_loop *unused, gyre_op *op, ssize_t result) {
+  on_op(unused, op, result == -ECANCELED ? 0 : result);
+}
+
+SCENARIO(blocking_writes_and_reads) {
+  for (int is_pipe = 0; is_pipe < 2; is_pipe++) {
+    int fds[2];
+    assert_ok(is_pipe ? pipe(fds) : socketpair(AF_UNIX, SOCK_STREAM, 0, fds));
+    keep_fd(fds[0]);
+    START(0, gyre_write, keep_fd(fds[1]), payload, sizeof payload, -1, on_op);
+    size_t total = 0;
+    while (gyre_active(&ops[0].source) || total < (size_t)results[0]) {
+      START(1, gyre_read, fds[0], received + total, sizeof received - total, -1, on_cancelled_read);
+      AWAIT(!gyre_active(&ops[1].source) ||
+            (!gyre_active(&ops[0].source) && total == (size_t)results[0]));
+      gyre_cancel(loop, &ops[1]);
+      AWAIT(!gyre_active(&ops[1].source));
+      total += (size_t)results[1];
+    }
+    assert_int_equal(total, results[0]); /* an error after some bytes gives their count */
+    assert_memory_equal(received, payload, total);
+  }
+}
+
 static void on_cancelled(gyre_loop *unused, gyre_op *op, ssize_t result) {
   assert_true(result < 0);
   on_op(unused, op, result == -ECANCELED ? 0 : result);
@@ -154,12 +120,6 @@ SCENARIO(polls_cancels_and_releases) {
   must(gyre_cancel(loop, &ops[2]));
   must(gyre_release_fd(loop, fds[0]));
   settle();
-}
-
-static void on_watched(gyre_loop *unused, gyre_watcher *watcher, int events) {
-  (void)unused;
-  if (went_well(events))
-    results[watcher - watchers]++;
 }
 
 SCENARIO(watchers_in_every_mode) {

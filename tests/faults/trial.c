@@ -12,6 +12,7 @@ enum { OWED_MAX = 64, KEPT_MAX = 16, TRIAL_LIMIT_S = 20, REPORTS_MAX = 5, REPEAT
 char payload[300000];
 
 static struct fault *fault;
+static bool is_in_completions;
 static jmp_buf giving_up;
 static long first_error;
 static const void *owed[OWED_MAX];
@@ -107,7 +108,8 @@ static void run_trial(void (*scenario)(void)) {
 
 /* Returns the trial's wait status. Each has a folder of its own. */
 static int try_chance(void (*scenario)(void), int chance, int repeats) {
-  *fault = (struct fault){.chances_left = chance, .repeats_left = repeats};
+  *fault = (struct fault){
+      .chances_left = chance, .repeats_left = repeats, .is_in_completions = is_in_completions};
   char folder[32];
   snprintf(folder, sizeof folder, "%d-%d", chance, repeats);
   assert_ok(mkdir(folder, 0700));
@@ -149,6 +151,12 @@ static void try_every_chance(void (*scenario)(void), int repeats) {
 void sweep(void (*scenario)(void)) {
   try_every_chance(scenario, 0);
   try_every_chance(scenario, REPEATS);
+}
+
+void sweep_completions(void (*scenario)(void), const char *settings) {
+  assert_ok(setenv("GYRE_OPTIONS", settings, 1));
+  is_in_completions = true;
+  sweep(scenario);
 }
 
 void fixture_prepare(void) {

@@ -19,6 +19,8 @@
   static void scenario_##name(void)
 
 void sweep(void (*scenario)(void));
+/* The same with faults in the ring's completions, for programs that run only on io_uring. */
+void sweep_completions(void (*scenario)(void), const char *settings);
 
 /* Supplied by each program. */
 void open_loop(void);
