@@ -190,10 +190,22 @@ void fd_publish(gyre_loop *loop, int fd) {
     embedder_signal(loop);
 }
 
+/* The backend has lost its watch of the side set. Watching any fd there again restores it. */
+static void rewatch_side(gyre_loop *loop) {
+  loop->fds.side_watched = false;
+  for (size_t fd = 0; fd < loop->fds.count; fd++)
+    if (loop->fds.entries[fd].flags & FD_IN_SIDE) {
+      loop->fds.entries[fd].flags |= FD_REARM;
+      fd_mark_dirty(loop, (int)fd);
+    }
+}
+
 void fd_report(gyre_host *host, int fd, int events) {
   gyre_loop *loop = loop_of_host(host);
   if (fd == loop->fds.side_fd) {
     loop->fds.side_ready = true;
+    if (UNLIKELY(events < 0))
+      rewatch_side(loop);
     return;
   }
   if (UNLIKELY((size_t)fd >= loop->fds.count || !loop->fds.entries[fd].armed))
