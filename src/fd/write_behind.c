@@ -55,7 +55,8 @@ static gyre_batched_send take_bytes(const struct held_sends *held, struct held_s
 static void put_back_unsent(struct held_send *send, size_t length, ssize_t result) {
   if (result >= 0)
     send->start -= (uint32_t)(length - (size_t)result);
-  else if (result == -EAGAIN || result == -ENOBUFS || result == -ENOMEM || result == -EINTR)
+  else if (result == -EAGAIN || result == -ENOBUFS || result == -ENOMEM || result == -EINTR ||
+           result == -ECANCELED)
     send->start -= (uint32_t)length;
   else
     send->error = (int)result;
