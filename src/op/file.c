@@ -62,7 +62,7 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     return;
   }
   if (ops && ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
-    op_finish(loop, op, -ECANCELED);
+    op_finish(loop, op, ops->cut_write_error);
     return;
   }
   if (ops)

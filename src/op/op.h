@@ -91,6 +91,7 @@ struct fd_ops {
   /* These were cut or have failed, and have yet to call back. Nothing may follow their bytes until
    * then. */
   const gyre_op *cut_send, *cut_write;
+  int cut_write_error;
   gyre_timer send_retry; /* stands in for readiness, where that says nothing */
   gyre_op *closer;       /* waits for `files` to empty */
   /* The sends that are leaving as one sendmsg. */

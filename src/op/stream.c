@@ -34,22 +34,34 @@ void stream_leave(gyre_loop *loop, struct stream *stream) {
     gyre_list_append(&loop->ops.files_queued, next);
 }
 
-/* As in the syscall, a count of bytes that have moved goes before any error. */
-static void finish(gyre_loop *loop, const struct stream *stream, ssize_t result) {
-  file_finish(loop, stream->first, stream->done > 0 ? (ssize_t)stream->done : result);
+/* Whether a later write might succeed after one that ended early with this, and so leave a gap. */
+static bool leaves_gap(const struct stream *stream, ssize_t error) {
+  return stream->first->request.kind == GYRE_REQUEST_WRITE &&
+         (error == -EAGAIN || error == -ENOMEM || error == -ENOBUFS ||
+          (error == -ECANCELED && stream->done > 0));
 }
 
-void stream_cancel(gyre_loop *loop, struct stream *stream) {
-  const gyre_op *op = stream->first;
+/* As in the syscall, a count of bytes that have moved goes before any error. */
+static void finish(gyre_loop *loop, struct stream *stream, ssize_t result) {
+  gyre_op *op = stream->first;
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
-  bool is_cut = stream->done > 0;
-  finish(loop, stream, -ECANCELED);
+  bool is_cut = leaves_gap(stream, result);
+  file_finish(loop, op, stream->done > 0 ? (ssize_t)stream->done : result);
   if (!is_cut)
     return;
   ops->cut_write = op;
-  GYRE_LIST_EACH (link, &ops->files)
-    if (stream_of(loop, op_of_fd_link(link)) == stream)
-      file_cancel(loop, op_of_fd_link(link));
+  ops->cut_write_error = (int)result;
+  GYRE_LIST_EACH (link, &ops->files) {
+    gyre_op *later = op_of_fd_link(link);
+    if (stream_of(loop, later) == stream) {
+      gyre_list_remove(&later->source.link);
+      file_finish(loop, later, result);
+    }
+  }
+}
+
+void stream_cancel(gyre_loop *loop, struct stream *stream) {
+  finish(loop, stream, -ECANCELED);
 }
 
 /* ---- Waiting ---- */
@@ -107,13 +119,15 @@ void stream_report(gyre_loop *loop, struct stream *stream, int events) {
 static void take_result(gyre_loop *loop, struct stream *stream, ssize_t result) {
   gyre_op *op = stream->first;
   gyre_request *request = &op->request;
-  if (result > 0 && request->kind == GYRE_REQUEST_WRITE && !(stream->flags & O_NONBLOCK)) {
+  if (result > 0 && request->kind == GYRE_REQUEST_WRITE) {
     stream->done += (size_t)result;
     request->bytes = (const char *)request->bytes + result;
     request->length -= (size_t)result;
   }
   if (result != WOULD_BLOCK && (result <= 0 || stream->done == 0 || request->length == 0))
     finish(loop, stream, result);
+  else if (result > 0 && (stream->flags & O_NONBLOCK))
+    finish(loop, stream, -EAGAIN);
   else if (op->progress & OP_CANCELLED)
     stream_cancel(loop, stream);
   else

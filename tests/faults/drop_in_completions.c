@@ -52,7 +52,8 @@ static void keep_streams_busy(void) {
   for (size_t i = 0; i < PAIRS; i++) {
     must(uv_tcp_init(loop, &streams[i]));
     must(uv_tcp_nodelay(&streams[i], 1));
-    started(&request, uv_tcp_connect(&request, &streams[i], (struct sockaddr *)&address, on_connected));
+    started(&request,
+            uv_tcp_connect(&request, &streams[i], (struct sockaddr *)&address, on_connected));
     settle();
     peers[i] = keep_fd(accept4(listener, NULL, NULL, SOCK_NONBLOCK));
     assert_ok(setsockopt(peers[i], IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)));

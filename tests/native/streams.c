@@ -135,6 +135,23 @@ TEST(nothing_follows_a_cut_write_until_it_has_called_back) {
   }
 }
 
+/* The second would fit where the first, which a pipe keeps whole, does not. */
+TEST(nothing_follows_a_non_blocking_write_that_found_no_room) {
+  int fds[2];
+  make_stream(PIPE, fds);
+  set_blocking(fds[1], false);
+  size_t size = (size_t)fcntl(fds[1], F_GETPIPE_SZ) - 100;
+  assert_int_equal(write(fds[1], source, size), size);
+  start_write(&call, fds[1], source, 200);
+  start_write(&next, fds[1], "!", 1);
+  assert_int_equal(result_of(&call), -EAGAIN);
+  assert_int_equal(result_of(&next), -EAGAIN);
+  start_write(&next, fds[1], "!", 1);
+  assert_int_equal(result_of(&next), 1);
+  assert_int_equal(drain(fds[0]), size + 1);
+  discard_both(fds);
+}
+
 TEST(cancelling_a_write_that_has_not_begun_spares_the_next) {
   int fds[2];
   make_stream(PIPE, fds);
