@@ -65,8 +65,8 @@ typedef struct gyre_host gyre_host;
 struct gyre_host {
   /* The events that hold on a watched fd. Or an error or GYRE_DECLINED, which ends the watch. */
   void (*ready)(gyre_host *host, int fd, int events);
-  /* The one result of an accepted request. GYRE_DECLINED, -EAGAIN, -EINTR and an -ECANCELED that
-   * the loop did not ask for all mean that nothing was done. */
+  /* The one result of an accepted request. GYRE_DECLINED, -EAGAIN, -EINTR, an -ECANCELED that
+   * the loop did not ask for, and -ENOMEM except from an fsync, all mean that nothing was done. */
   void (*complete)(gyre_host *host, gyre_request *request, ssize_t result);
   /* A value from $GYRE_OPTIONS. Your own settings have a dot in their name: "mine.depth". */
   int64_t (*setting)(gyre_host *host, const char *name, int64_t fallback);
