@@ -1,6 +1,8 @@
 /* How many syscalls the built-in backends make, by the loop's counters. */
 #include "tools.h"
 
+#include <fcntl.h>
+
 enum { SOCKETS = 100, SENDS = 16 };
 
 static gyre_counters before;
@@ -116,4 +118,15 @@ TEST(watchers_go_through_the_ring_also_when_the_loops_fd_was_asked_for) {
   assert_true(counters().submissions > before.submissions);
   discard_both(fds);
   use_loop_with((gyre_options){0});
+}
+
+/* A ring that is torn down loses its results, and a second fsync would not give the error again. */
+TEST(an_fsync_is_never_a_ring_request) {
+  struct call call = {0};
+  use_default_settings();
+  int fd = open("file", O_WRONLY | O_CREAT, 0600);
+  assert_ok(gyre_fsync(loop, &call.op, fd, false, record));
+  assert_ok(result_of(&call));
+  assert_int_equal(counters().file_ops_pooled, 1);
+  discard(fd);
 }

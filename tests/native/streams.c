@@ -196,6 +196,21 @@ TEST(a_write_times_out_as_its_socket_says) {
   discard_both(fds);
 }
 
+TEST(a_stuck_write_to_the_master_of_a_terminal_can_be_cancelled) {
+  int ends[2];
+  make_stream(TERMINAL, ends);
+  const int fds[2] = {ends[1], ends[0]};
+  set_blocking(fds[0], false);
+  set_blocking(fds[1], true);
+  start_stuck_write(&call, fds);
+  run_for_ms(10);
+  assert_ok(gyre_cancel(loop, &call.op));
+  size_t done = (size_t)result_of(&call);
+  assert_in_range(done, 1, BYTES - 1);
+  assert_receives_source(fds[0], done);
+  discard_both(fds);
+}
+
 /* No fd is free, so the FIFO cannot be opened a second time. */
 static void cut_a_write_at_the_limit_of_fds(void) {
   int fds[2];
