@@ -211,6 +211,7 @@ COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
 COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
   for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
     gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
+    bool is_job = source->kind == SOURCE_JOB;
     if (source->kind == SOURCE_ASYNC && async_round_follows_jobs(loop)) {
       loop->counters.shared_events++;
       loop->counters.shared_events_waiting += !slept;
@@ -221,6 +222,8 @@ COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
       OBSERVE_CALL(observed, loop, source, dispatch(loop, source));
     loop->counters.events++;
     loop->counters.events_waiting += !slept;
+    if (is_job && async_round_is_owed(loop))
+      (observed ? run_asyncs_observed : run_asyncs)(loop);
   }
 }
 

@@ -66,10 +66,19 @@ bool async_round_follows_jobs(const gyre_loop *loop) {
 
 /* The round begins with the first of its jobs, so a wake-up that they start waits for the next. */
 void begin_async_round(gyre_loop *loop) {
-  if (loop->thread.async_round.state == ROUND_FOLLOWS_JOBS) {
+  if (loop->thread.async_round.state != ROUND_HAS_BEGUN) {
     loop->thread.async_round.state = ROUND_HAS_BEGUN;
     gyre_list_splice(&loop->thread.asyncs_in_round, &loop->thread.asyncs);
   }
+}
+
+/* Jobs that needed no worker came without the mailbox, and so without the round's entry. */
+bool async_round_is_owed(const gyre_loop *loop) {
+  const gyre_link *next = loop->dispatching.next;
+  return loop->thread.async_round.state == ROUND_HAS_BEGUN &&
+         gyre_list_empty(&loop->thread.async_round.link) &&
+         (next == &loop->dispatching ||
+          GYRE_CONTAINER_OF(next, gyre_source, link)->kind != SOURCE_JOB);
 }
 
 COMPILED_TWICE void async_round(gyre_loop *loop, bool observed) {

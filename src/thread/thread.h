@@ -62,6 +62,7 @@ void asyncs_collect(gyre_loop *loop);
 void asyncs_forget_sends(gyre_loop *loop);
 bool async_round_follows_jobs(const gyre_loop *loop);
 void begin_async_round(gyre_loop *loop);
+bool async_round_is_owed(const gyre_loop *loop);
 void run_asyncs(gyre_loop *loop);
 void run_asyncs_observed(gyre_loop *loop);
 

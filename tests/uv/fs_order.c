@@ -85,6 +85,30 @@ TEST(a_pool_of_one_keeps_the_order_of_requests) {
   }
 }
 
+static uv_async_t async;
+static int wake_ups;
+
+static void count_wake_up(uv_async_t *handle) {
+  (void)handle;
+  wake_ups++;
+}
+
+static void send_wake_up(uv_fs_t *request) {
+  uv_fs_req_cleanup(request);
+  assert_ok(uv_async_send(&async));
+  finished++;
+}
+
+/* Often enough for the later requests to need no worker. */
+TEST(a_wake_up_from_a_callback_comes_in_the_same_turn) {
+  assert_ok(uv_async_init(loop, &async, count_wake_up));
+  for (int i = 1; i <= 50; i++) {
+    assert_ok(uv_fs_stat(loop, &requests[0], ".", send_wake_up));
+    await_requests(1);
+    assert_int_equal(wake_ups, i);
+  }
+}
+
 TEST(a_finished_request_cannot_be_cancelled) {
   assert_ok(uv_fs_stat(loop, &requests[0], ".", note_result));
   await_requests(1);
