@@ -6,6 +6,7 @@
 #include <net/if.h>
 #include <netpacket/packet.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/sysinfo.h>
@@ -119,6 +120,27 @@ TEST(cpus_are_matched_by_number_across_files) {
 static void assert_memory(uint64_t limit, uint64_t available) {
   assert_int_equal(uv_get_constrained_memory(), limit);
   assert_int_equal(uv_get_available_memory(), available);
+}
+
+/* Above what a sanitizer maps. */
+static void ask_under_resource_limits(void) {
+  const rlim_t unit = (rlim_t)1 << 45;
+  assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){3 * unit, 3 * unit}));
+  assert_memory(3 * unit, 512 * MIB);
+  assert_ok(setrlimit(RLIMIT_DATA, &(struct rlimit){2 * unit, 3 * unit}));
+  assert_memory(2 * unit, 512 * MIB);
+  assert_ok(setrlimit(RLIMIT_AS, &(struct rlimit){unit, 3 * unit}));
+  assert_memory(unit, 512 * MIB);
+  put("sys/fs/cgroup/a/memory.max", "104857600\n");
+  put("sys/fs/cgroup/a/memory.high", "max\n");
+  assert_int_equal(uv_get_constrained_memory(), 100 * MIB);
+}
+
+TEST(the_tightest_of_the_group_and_the_resource_limits_counts) {
+  since_libuv(52);
+  put_meminfo();
+  put("proc/self/cgroup", "0::/a\n");
+  run_in_child(ask_under_resource_limits);
 }
 
 TEST(version_2_groups_limit_memory) {

@@ -4,6 +4,7 @@
 #include "scan.h"
 #include "text.h"
 
+#include <sys/resource.h>
 #include <sys/sysinfo.h>
 
 static uint64_t read_meminfo(const char *name) {
@@ -25,10 +26,23 @@ uint64_t uv_get_total_memory(void) {
   return bytes || sysinfo(&system) ? bytes : (uint64_t)system.totalram * system.mem_unit;
 }
 
-uint64_t uv_get_constrained_memory(void) {
-  return cgroup_memory().limit;
+/* The tighter of the limits on the address space and the data segment, or 0. */
+static uint64_t resource_limit(void) {
+  struct rlimit space;
+  struct rlimit data;
+  if (getrlimit(RLIMIT_AS, &space) != 0 || getrlimit(RLIMIT_DATA, &data) != 0)
+    return 0;
+  rlim_t limit = space.rlim_cur < data.rlim_cur ? space.rlim_cur : data.rlim_cur;
+  return limit == RLIM_INFINITY ? 0 : limit;
 }
 
+uint64_t uv_get_constrained_memory(void) {
+  uint64_t group = cgroup_memory().limit;
+  uint64_t own = resource_limit();
+  return own && (!group || own < group) ? own : group;
+}
+
+/* As in libuv, resource limits do not count here. */
 uint64_t uv_get_available_memory(void) {
   struct cgroup_memory memory = cgroup_memory();
   if (memory.limit == 0 || memory.limit > uv_get_total_memory())
