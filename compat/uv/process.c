@@ -85,8 +85,9 @@ static int prepare_fd(const uv_stdio_container_t *container, int *ours, int *the
     *theirs = container->data.fd;
     break;
   case UV_INHERIT_STREAM:
-    if (is_stream(handle_of((uv_handle_t *)container->data.stream)))
-      stream_let_fd_escape(stream_of(container->data.stream));
+    if (!container->data.stream || !is_stream(handle_of((uv_handle_t *)container->data.stream)))
+      return UV_EINVAL;
+    stream_let_fd_escape(stream_of(container->data.stream));
     *theirs = stream_fd(stream_of(container->data.stream));
     break;
   default:
@@ -116,6 +117,7 @@ static int start_process(struct process *process, const uv_process_options_t *op
   return 0;
 }
 
+/* If stdio cannot be set up, the handle leaves the loop. The program may close it or not. */
 static int spawn(struct process *process, const uv_process_options_t *options,
                  const struct plumbing *plumbing) {
   int error = 0;
@@ -136,6 +138,8 @@ static int spawn(struct process *process, const uv_process_options_t *options,
   for (int i = 0; error && i < opened; i++)
     if (plumbing->ours[i] >= 0)
       stream_close(stream_of(options->stdio[i].data.stream));
+  if (error)
+    handle_forget(&process->handle);
   return error ? error : start_error;
 }
 
@@ -149,8 +153,10 @@ int uv_spawn(uv_loop_t *loop, uv_process_t *handle, const uv_process_options_t *
   int on_stack[2 * FDS_ON_STACK];
   size_t size = 2 * (size_t)count * sizeof(int);
   int *fds = size <= sizeof on_stack ? on_stack : mem_alloc(size);
-  if (!fds)
+  if (!fds) {
+    handle_forget(&process->handle);
     return UV_ENOMEM;
+  }
   memset(fds, -1, size);
   int error = spawn(process, options, &(struct plumbing){count, fds, fds + count});
   if (fds != on_stack)

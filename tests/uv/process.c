@@ -48,6 +48,39 @@ static void inherit_at(int fd, int from) {
   stdio[fd] = (uv_stdio_container_t){UV_INHERIT_FD, {.fd = from}};
 }
 
+static void count_process(uv_handle_t *handle, void *count) {
+  *(int *)count += handle->type == UV_PROCESS;
+}
+
+static int processes_in_loop(void) {
+  int count = 0;
+  uv_walk(loop, count_process, &count);
+  return count;
+}
+
+TEST(a_spawn_that_cannot_set_up_stdio_leaves_the_loop) {
+  since_libuv(52);
+  static uv_tcp_t no_socket;
+  assert_ok(uv_tcp_init(loop, &no_socket));
+  const uv_stdio_container_t wrong[] = {{UV_INHERIT_FD, {.fd = -1}},
+                                        {UV_INHERIT_STREAM, {(uv_stream_t *)&no_socket}},
+                                        {UV_CREATE_PIPE, {(uv_stream_t *)&no_socket}}};
+  uv_process_options_t options = shell("exit 1");
+  pipe_at(0, DUPLEX);
+  for (size_t i = 0; i < COUNT_OF(wrong); i++) {
+    stdio[1] = wrong[i];
+    assert_int_equal(uv_spawn(loop, &process, &options), UV_EINVAL);
+    assert_int_equal(processes_in_loop(), 0);
+    assert_int_equal(uv_fileno((uv_handle_t *)&output, &(int){0}), UV_EBADF);
+  }
+  close_process(); /* as programs do after any failure */
+
+  options = shell("");
+  options.file = "./missing";
+  assert_int_equal(uv_spawn(loop, &process, &options), UV_ENOENT);
+  assert_int_equal(processes_in_loop(), 1);
+}
+
 static void on_alloc(uv_handle_t *handle, size_t size, uv_buf_t *buffer) {
   (void)handle, (void)size;
   *buffer = uv_buf_init(text + strlen(text), (unsigned)(sizeof text - 1 - strlen(text)));
