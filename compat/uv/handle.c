@@ -9,6 +9,10 @@
 static void finish_closing(gyre_loop *core, gyre_hook *hook) {
   (void)core;
   struct handle *handle = GYRE_CONTAINER_OF(hook, struct handle, hook);
+  if (handle->type == UV_SIGNAL && signal_has_unread((struct signal *)handle)) {
+    handle_queue_closed(handle);
+    return;
+  }
   handle->flags |= HANDLE_CLOSED;
   if (is_stream(handle))
     stream_finish_closing((struct stream *)handle);

@@ -10,6 +10,7 @@
 #define GYRE_UV_LAYOUT_H
 
 #include "newer.h"
+#include "tree.h"
 
 #include <gyre.h>
 
@@ -29,10 +30,11 @@ _Static_assert(sizeof(void *) == 8, "the overlays are laid out for 64-bit Linux"
 
 struct loop_signals {
   gyre_watcher watcher; /* of the pipe's read end */
-  int write_fd;         /* -1 until there is a pipe */
-  pid_t pid;            /* the process that made the pipe */
-  uint32_t last_id;
-  gyre_link started;
+  int write_fd;
+  _Atomic uint16_t last_caught; /* the pipe's entries are numbered */
+  pid_t pid;                    /* the process that made the pipe */
+  uint64_t last_id;
+  struct tree_node *started; /* by id */
   gyre_link children;
   uv_signal_t child_signal;
 };
@@ -257,10 +259,11 @@ struct signal {
   struct handle handle;
   uv_signal_cb callback;
   int signum; /* 0 while stopped */
-  uint32_t id;
-  gyre_link table_link; /* among the process's listeners to this signal */
-  gyre_link loop_link;
-  bool once;
+  bool once, has_caught;
+  uint16_t last_caught;
+  uint64_t id;
+  struct tree_node table_node; /* among the process's listeners to this signal */
+  struct tree_node loop_node;
 };
 OVERLAY(signal, uv_signal_t);
 PINNED(signal, signum, offsetof(uv_signal_t, signum));

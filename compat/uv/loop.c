@@ -18,11 +18,14 @@ int uv_loop_init(uv_loop_t *outside) {
   loop->data = data;
   loop->spare_fd = -1;
   gyre_list_init(&loop->handles);
-  signals_init(&loop->signals);
-  const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
-  int error = gyre_loop_create(&options, &loop->core);
+  int error = signals_open(&loop->signals);
   if (error)
     return error;
+  const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
+  if ((error = gyre_loop_create(&options, &loop->core))) {
+    signals_close(outside);
+    return error;
+  }
   bool is_fast = gyre_loop_setting(loop->core, "fast", 0);
   loop->socket_modes =
       (gyre_loop_setting(loop->core, "multishot_recv", is_fast) && is_fast ? GYRE_READ_AHEAD : 0) |

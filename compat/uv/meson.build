@@ -22,6 +22,7 @@ uv_sources = files(
   'stream_write.c',
   'tcp.c',
   'timer.c',
+  'tree.c',
   'tty.c',
   'udp.c',
   'udp_batch.c',

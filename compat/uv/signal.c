@@ -1,21 +1,37 @@
-/* Signal handles. Caught signals reach a loop through a pipe, which it makes when first needed. */
+/* Signal handles. Caught signals reach a loop through a pipe, which it watches when first needed.
+ */
 #include "signals.h"
 
-enum { CAUGHT_PER_READ = 64, PIPE_CAPACITY = (64 << 10) / sizeof(struct caught) };
+/* A full batch is followed by another read, which also finds what its callbacks raised. The size is
+ * the one at which libuv does that. */
+enum { CAUGHT_PER_READ = 32, PIPE_CAPACITY = (64 << 10) / sizeof(struct caught) };
 
 static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events);
 
-void signals_init(struct loop_signals *signals) {
-  signals->watcher.fd = signals->write_fd = -1;
-  gyre_list_init(&signals->started);
+int signals_open(struct loop_signals *signals) {
+  int fds[2];
+  if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) != 0)
+    return -errno;
+  signals->watcher.fd = fds[0];
+  signals->write_fd = fds[1];
+  signals->pid = getpid();
   gyre_list_init(&signals->children);
+  return 0;
+}
+
+static int watch_pipe(struct loop *loop, int fd) {
+  gyre_watcher *watcher = &loop->signals.watcher;
+  gyre_unref(loop->core, &watcher->source);
+  return gyre_watcher_start(loop->core, watcher, fd, GYRE_IN | GYRE_LAST | GYRE_HINT, on_readable);
+}
+
+static bool is_watched(const struct loop_signals *signals) {
+  return gyre_active(&signals->watcher.source);
 }
 
 static void close_pipe(int read_fd, int write_fd) {
-  if (read_fd >= 0) {
-    close(read_fd);
-    close(write_fd);
-  }
+  close(read_fd);
+  close(write_fd);
 }
 
 static size_t read_caught(int fd, struct caught *batch, size_t count) {
@@ -33,21 +49,20 @@ static void take_own_share(int old_read_fd, int old_write_fd, const struct loop_
                  sizeof caught);
 }
 
-/* Gives the loop a pipe of this process's own, in place of any that it has. */
-static int open_pipe(struct loop *loop, bool keeps_caught) {
+/* Gives the loop a pipe of this process's own, in place of the one that it inherited. */
+static int replace_pipe(struct loop *loop, bool keeps_caught) {
   struct loop_signals *signals = &loop->signals;
   int old_read_fd = signals->watcher.fd;
   int old_write_fd = signals->write_fd;
   int fds[2];
   if (pipe2(fds, O_CLOEXEC | O_NONBLOCK) != 0)
     return -errno;
-  gyre_unref(loop->core, &signals->watcher.source);
-  int error = gyre_watcher_start(loop->core, &signals->watcher, fds[0],
-                                 GYRE_IN | GYRE_LAST | GYRE_HINT, on_readable);
+  int error = is_watched(signals) ? watch_pipe(loop, fds[0]) : 0;
   if (error) {
     close_pipe(fds[0], fds[1]);
     return error;
   }
+  signals->watcher.fd = fds[0];
   signals->pid = getpid();
   handler_redirect(signals, fds[1]);
   if (keeps_caught)
@@ -58,24 +73,35 @@ static int open_pipe(struct loop *loop, bool keeps_caught) {
 
 int signals_after_fork(uv_loop_t *outside) {
   struct loop *loop = loop_of(outside);
-  return loop->signals.write_fd < 0 || loop->signals.pid == getpid() ? 0 : open_pipe(loop, false);
+  return loop->signals.pid == getpid() ? 0 : replace_pipe(loop, false);
 }
 
 void signals_close(uv_loop_t *outside) {
   struct loop_signals *signals = &loop_of(outside)->signals;
   uv_signal_stop(&signals->child_signal);
   gyre_watcher_stop(core_of(outside), &signals->watcher);
-  close_pipe(signals->watcher.fd, signals->write_fd);
+  if (signals->write_fd >= 0)
+    close_pipe(signals->watcher.fd, signals->write_fd);
   signals->watcher.fd = signals->write_fd = -1;
 }
 
-static struct signal *find_started(const struct loop_signals *signals, uint32_t id) {
-  GYRE_LIST_EACH (link, &signals->started) {
-    struct signal *signal = GYRE_CONTAINER_OF(link, struct signal, loop_link);
-    if (signal->id == id)
-      return signal;
-  }
-  return NULL;
+static uint64_t id_of(const struct tree_node *node) {
+  return GYRE_CONTAINER_OF(node, struct signal, loop_node)->id;
+}
+
+static struct signal *find_started(const struct loop_signals *signals, uint64_t id) {
+  struct tree_node *node = tree_first_from(signals->started, id, id_of);
+  return node && id_of(node) == id ? GYRE_CONTAINER_OF(node, struct signal, loop_node) : NULL;
+}
+
+/* The pipe holds the latest of those that were caught. A wrapped number can cost a turn. */
+bool signal_has_unread(const struct signal *signal) {
+  const struct loop_signals *signals = &loop_of(signal->handle.loop)->signals;
+  int size = 0;
+  if (signal->has_caught)
+    ioctl(signals->watcher.fd, FIONREAD, &size);
+  return (uint16_t)(signals->last_caught - signal->last_caught) <
+         (size_t)size / sizeof(struct caught);
 }
 
 static void deliver(const struct loop_signals *signals, const struct caught *caught) {
@@ -91,7 +117,7 @@ static void on_readable(gyre_loop *core, gyre_watcher *watcher, int events) {
   (void)core, (void)events;
   struct loop *loop = GYRE_CONTAINER_OF(watcher, struct loop, signals.watcher);
   /* A child may run the loop without uv_loop_fork: as a daemon, or only to close its handles. */
-  if (loop->signals.pid != getpid() && open_pipe(loop, true) != 0)
+  if (loop->signals.pid != getpid() && replace_pipe(loop, true) != 0)
     return;
   struct caught batch[CAUGHT_PER_READ];
   size_t count = CAUGHT_PER_READ;
@@ -110,6 +136,11 @@ int uv_signal_init(uv_loop_t *loop, uv_signal_t *handle) {
   return 0;
 }
 
+static int begin_watching(uv_loop_t *outside) {
+  int error = signals_after_fork(outside);
+  return error ? error : watch_pipe(loop_of(outside), loop_of(outside)->signals.watcher.fd);
+}
+
 static int start(struct signal *signal, uv_signal_cb callback, int signum, bool once) {
   struct loop *loop = loop_of(signal->handle.loop);
   if (signum == 0 || handle_is_closing(&signal->handle))
@@ -117,11 +148,11 @@ static int start(struct signal *signal, uv_signal_cb callback, int signum, bool 
   if (signum != signal->signum) {
     uv_signal_stop((uv_signal_t *)signal);
     signal->once = once;
-    int error = loop->signals.write_fd < 0 ? open_pipe(loop, false) : 0;
+    int error = is_watched(&loop->signals) ? 0 : begin_watching(signal->handle.loop);
     if (error || (error = handler_add(signal, signum)))
       return error;
     signal->signum = signum;
-    gyre_list_append(&loop->signals.started, &signal->loop_link);
+    tree_insert(&loop->signals.started, &signal->loop_node, id_of);
     handle_start(&signal->handle);
   }
   signal->callback = callback;
@@ -140,7 +171,7 @@ int uv_signal_stop(uv_signal_t *handle) {
   struct signal *signal = signal_of(handle);
   if (signal->signum != 0) {
     handler_remove(signal);
-    gyre_list_remove(&signal->loop_link);
+    tree_remove(&loop_of(handle->loop)->signals.started, &signal->loop_node, id_of);
     signal->signum = 0;
     handle_stop(&signal->handle);
   }

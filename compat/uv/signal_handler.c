@@ -10,7 +10,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-static gyre_link listeners[NSIG];
+static struct tree_node *listeners[NSIG];
 static _Atomic pid_t lock_owner;
 
 static pid_t lock(void) {
@@ -36,18 +36,29 @@ static void unlock_and_unblock(const sigset_t *saved) {
   pthread_sigmask(SIG_SETMASK, saved, NULL);
 }
 
-static struct signal *listener_at(const gyre_link *link) {
-  return GYRE_CONTAINER_OF(link, struct signal, table_link);
+/* libuv's order of callbacks: lasting handles before one-shot ones, and each kind by address. */
+static uint64_t rank_of(const struct tree_node *node) {
+  const struct signal *signal = GYRE_CONTAINER_OF(node, struct signal, table_node);
+  return (uint64_t)signal->once << 63 | (uintptr_t)signal >> 1;
+}
+
+static struct signal *first_listener(int signum, uint64_t least_rank) {
+  struct tree_node *node = tree_first_from(listeners[signum], least_rank, rank_of);
+  return node ? GYRE_CONTAINER_OF(node, struct signal, table_node) : NULL;
 }
 
 static void on_signal(int signum) {
   int saved = errno;
   pid_t self = lock();
-  GYRE_LIST_EACH (link, &listeners[signum]) {
-    const struct signal *signal = listener_at(link);
+  for (struct signal *signal = first_listener(signum, 0); signal;
+       signal = first_listener(signum, rank_of(&signal->table_node) + 1)) {
     const struct caught caught = {signal->id, signum, self};
+    struct loop_signals *signals = &loop_of(signal->handle.loop)->signals;
     /* A pipe that is full holds thousands of signals already, and this one is dropped. */
-    (void)!write(loop_of(signal->handle.loop)->signals.write_fd, &caught, sizeof caught);
+    if (write(signals->write_fd, &caught, sizeof caught) > 0) {
+      signal->has_caught = true;
+      signal->last_caught = ++signals->last_caught;
+    }
   }
   unlock();
   errno = saved;
@@ -55,10 +66,11 @@ static void on_signal(int signum) {
 
 enum disposition { BY_DEFAULT, CATCH_ONCE, CATCH_ALWAYS };
 
-static enum disposition wanted_disposition(const gyre_link *list) {
-  if (gyre_list_empty(list))
+static enum disposition wanted_disposition(int signum) {
+  const struct signal *first = first_listener(signum, 0);
+  if (!first)
     return BY_DEFAULT;
-  return listener_at(list->next)->once ? CATCH_ONCE : CATCH_ALWAYS;
+  return first->once ? CATCH_ONCE : CATCH_ALWAYS;
 }
 
 static int set_disposition(int signum, enum disposition disposition) {
@@ -71,40 +83,29 @@ static int set_disposition(int signum, enum disposition disposition) {
   return (int)or_error(sigaction(signum, &action, NULL));
 }
 
-/* libuv's order of callbacks: lasting handles before one-shot ones, and each kind by address. */
-static bool precedes(const struct signal *a, const struct signal *b) {
-  return a->once != b->once ? b->once : (uintptr_t)a < (uintptr_t)b;
-}
-
 int handler_add(struct signal *signal, int signum) {
   if (signum <= 0 || signum >= NSIG)
     return UV_EINVAL;
-  gyre_link *list = &listeners[signum];
   sigset_t saved;
   block_and_lock(&saved);
-  if (!list->next)
-    gyre_list_init(list);
-  enum disposition before = wanted_disposition(list);
-  gyre_link *successor = list->next;
-  while (successor != list && precedes(listener_at(successor), signal))
-    successor = successor->next;
-  gyre_list_append(successor, &signal->table_link);
-  enum disposition after = wanted_disposition(list);
+  enum disposition before = wanted_disposition(signum);
+  tree_insert(&listeners[signum], &signal->table_node, rank_of);
+  enum disposition after = wanted_disposition(signum);
   int error = after == before ? 0 : set_disposition(signum, after);
   if (error)
-    gyre_list_remove(&signal->table_link);
+    tree_remove(&listeners[signum], &signal->table_node, rank_of);
   unlock_and_unblock(&saved);
   return error;
 }
 
 void handler_remove(struct signal *signal) {
-  const gyre_link *list = &listeners[signal->signum];
   sigset_t saved;
   block_and_lock(&saved);
-  enum disposition before = wanted_disposition(list);
-  gyre_list_remove(&signal->table_link);
-  if (wanted_disposition(list) != before)
-    set_disposition(signal->signum, wanted_disposition(list));
+  enum disposition before = wanted_disposition(signal->signum);
+  tree_remove(&listeners[signal->signum], &signal->table_node, rank_of);
+  enum disposition after = wanted_disposition(signal->signum);
+  if (after != before)
+    set_disposition(signal->signum, after);
   unlock_and_unblock(&saved);
 }
 

@@ -8,7 +8,7 @@
 /* What the handler writes to a loop's pipe. It names the handle by id, as the handle may be gone
  * by the time that the loop reads it. */
 struct caught {
-  uint32_t id;
+  uint64_t id;
   int signum;
   pid_t pid; /* of the process that caught it: a forked child shares the pipe at first */
 };
@@ -20,7 +20,10 @@ void handler_remove(struct signal *signal);
 void handler_redirect(struct loop_signals *signals, int write_fd);
 
 /* signal.c */
-void signals_init(struct loop_signals *signals);
+/* Makes the pipe, so that starting a handle needs no fd. */
+int signals_open(struct loop_signals *signals);
+/* A closed handle's callback waits until the loop has read the signals that were caught for it. */
+bool signal_has_unread(const struct signal *signal);
 int signals_after_fork(uv_loop_t *loop);
 void signals_close(uv_loop_t *loop);
 

@@ -44,6 +44,27 @@ TEST(every_signal_reaches_every_handle_in_order) {
   expect_turn("");
 }
 
+static void note_closed(uv_handle_t *handle) {
+  note("closed-%c", (char)('a' + ((uv_signal_t *)handle - handles)));
+}
+
+static void raise_and_close(uv_check_t *check) {
+  raise(SIGUSR1);
+  uv_close((uv_handle_t *)&handles[0], note_closed);
+  uv_close((uv_handle_t *)&handles[1], note_closed);
+  uv_check_stop(check);
+}
+
+TEST(a_close_callback_waits_until_caught_signals_are_read) {
+  static uv_check_t check;
+  listen_for(0, SIGUSR1);
+  listen_for(1, SIGUSR2);
+  uv_check_init(loop, &check);
+  uv_check_start(&check, raise_and_close);
+  expect_turn("closed-b");
+  expect_turn("closed-a");
+}
+
 TEST(a_burst_arrives_whole_in_one_turn) {
   listen_for(0, SIGUSR1);
   char expected[3 * 200] = "";
