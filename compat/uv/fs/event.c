@@ -7,7 +7,7 @@
 
 #include <sys/inotify.h>
 
-enum { BUCKETS = 1024 };
+enum { FIRST_BUCKETS = 16 };
 enum {
   CHANGES = IN_ATTRIB | IN_MODIFY,
   RENAMES = IN_CREATE | IN_DELETE | IN_DELETE_SELF | IN_MOVE_SELF | IN_MOVE,
@@ -16,9 +16,11 @@ enum {
 struct notifier {
   gyre_watcher watcher; /* watcher.fd is the instance, or -1 */
   unsigned forks;
-  int watch_at_hand;          /* whose event is being delivered, or 0 */
-  gyre_link round;            /* the handles that have yet to hear of the event at hand */
-  gyre_link buckets[BUCKETS]; /* all others that are active, by watch number */
+  int watch_at_hand;   /* whose event is being delivered, or 0 */
+  gyre_link round;     /* the handles that have yet to hear of the event at hand */
+  gyre_link *buckets;  /* all others that are active, by watch number */
+  size_t bucket_count; /* a power of two */
+  size_t handle_count;
 };
 
 static struct fs_event *event_of_link(gyre_link *link) {
@@ -26,7 +28,33 @@ static struct fs_event *event_of_link(gyre_link *link) {
 }
 
 static gyre_link *bucket_of(struct notifier *notifier, int watch) {
-  return &notifier->buckets[(unsigned)watch % BUCKETS];
+  return &notifier->buckets[(unsigned)watch & (notifier->bucket_count - 1)];
+}
+
+static void take_all(struct notifier *notifier, gyre_link *all) {
+  for (size_t i = 0; i < notifier->bucket_count; i++)
+    gyre_list_splice(all, &notifier->buckets[i]);
+}
+
+/* Makes room for one more handle. There are at least as many buckets as handles. */
+static int grow_table(struct notifier *notifier) {
+  if (notifier->handle_count < notifier->bucket_count)
+    return 0;
+  size_t count = notifier->bucket_count ? 2 * notifier->bucket_count : FIRST_BUCKETS;
+  gyre_link *buckets = mem_alloc(count * sizeof *buckets);
+  if (!buckets)
+    return UV_ENOMEM;
+  gyre_link all;
+  gyre_list_init(&all);
+  take_all(notifier, &all);
+  mem_free(notifier->buckets);
+  notifier->buckets = buckets;
+  notifier->bucket_count = count;
+  for (size_t i = 0; i < count; i++)
+    gyre_list_init(&buckets[i]);
+  for (gyre_link *link; (link = gyre_list_pop(&all));)
+    gyre_list_append(bucket_of(notifier, event_of_link(link)->watch), link);
+  return 0;
 }
 
 static struct fs_event *find_in(gyre_link *list, int watch) {
@@ -38,7 +66,7 @@ static struct fs_event *find_in(gyre_link *list, int watch) {
 
 static struct fs_event *find_user(struct notifier *notifier, int watch) {
   struct fs_event *event = find_in(bucket_of(notifier, watch), watch);
-  return event ? event : find_in(&notifier->round, watch);
+  return event || watch != notifier->watch_at_hand ? event : find_in(&notifier->round, watch);
 }
 
 /* A watch outlasts its own callbacks, so one that stops and starts again loses no queued event. */
@@ -48,8 +76,7 @@ static void drop_watch_if_unused(struct notifier *notifier, int watch) {
 }
 
 static void deliver(struct notifier *notifier, const struct inotify_event *change) {
-  gyre_link *bucket = bucket_of(notifier, change->wd);
-  GYRE_LIST_EACH (link, bucket) {
+  GYRE_LIST_EACH (link, bucket_of(notifier, change->wd)) {
     if (event_of_link(link)->watch == change->wd) {
       gyre_list_remove(link);
       gyre_list_append(&notifier->round, link);
@@ -65,7 +92,7 @@ static void deliver(struct notifier *notifier, const struct inotify_event *chang
                (change->mask & ~(uint32_t)CHANGES ? UV_RENAME : 0);
   notifier->watch_at_hand = change->wd;
   for (gyre_link *link; (link = gyre_list_pop(&notifier->round));) {
-    gyre_list_append(bucket, link);
+    gyre_list_append(bucket_of(notifier, change->wd), link);
     event_of_link(link)->callback((uv_fs_event_t *)event_of_link(link), name, events, 0);
   }
   notifier->watch_at_hand = 0;
@@ -118,15 +145,13 @@ static int make_notifier(struct loop *loop) {
   notifier->watcher.fd = -1;
   gyre_unref(loop->core, &notifier->watcher.source);
   gyre_list_init(&notifier->round);
-  for (int i = 0; i < BUCKETS; i++)
-    gyre_list_init(&notifier->buckets[i]);
   return 0;
 }
 
 /* Returns the watch number. */
 static int add_watch(struct loop *loop, const char *path) {
-  int error = loop->notifier ? 0 : make_notifier(loop);
-  if (error || (error = open_instance(loop)))
+  int error = open_instance(loop);
+  if (error)
     return error;
   return (int)or_error(inotify_add_watch(loop->notifier->watcher.fd, path, CHANGES | RENAMES));
 }
@@ -143,6 +168,9 @@ int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path
   struct loop *loop = loop_of(handle->loop);
   if (handle_is_active(&event->handle) || handle_is_closing(&event->handle))
     return UV_EINVAL;
+  int error = loop->notifier ? 0 : make_notifier(loop);
+  if (error || (error = grow_table(loop->notifier)))
+    return error;
   int watch = add_watch(loop, path);
   if (watch < 0)
     return watch;
@@ -156,6 +184,7 @@ int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path
   event->watch = watch;
   event->callback = cb;
   gyre_list_append(bucket_of(loop->notifier, watch), &event->link);
+  loop->notifier->handle_count++;
   handle_start(&event->handle);
   return 0;
 }
@@ -164,8 +193,10 @@ int uv_fs_event_stop(uv_fs_event_t *handle) {
   struct fs_event *event = fs_event_of(handle);
   if (!handle_is_active(&event->handle))
     return 0;
+  struct notifier *notifier = loop_of(handle->loop)->notifier;
   gyre_list_remove(&event->link);
-  drop_watch_if_unused(loop_of(handle->loop)->notifier, event->watch);
+  notifier->handle_count--;
+  drop_watch_if_unused(notifier, event->watch);
   mem_free(event->path);
   event->path = NULL;
   handle_stop(&event->handle);
@@ -185,8 +216,7 @@ int fs_events_fork(struct loop *loop) {
   close_instance(loop);
   gyre_link all;
   gyre_list_take(&all, &notifier->round);
-  for (int i = 0; i < BUCKETS; i++)
-    gyre_list_splice(&all, &notifier->buckets[i]);
+  take_all(notifier, &all);
   int error = 0;
   for (gyre_link *link; (link = gyre_list_pop(&all));) {
     struct fs_event *event = event_of_link(link);
@@ -201,8 +231,10 @@ int fs_events_fork(struct loop *loop) {
 }
 
 void fs_events_close(struct loop *loop) {
-  if (loop->notifier)
-    close_instance(loop);
+  if (!loop->notifier)
+    return;
+  close_instance(loop);
+  mem_free(loop->notifier->buckets);
   mem_free(loop->notifier);
   loop->notifier = NULL;
 }
