@@ -18,7 +18,7 @@ static inline size_t buffers_size(const uv_buf_t *buffers, size_t count) {
 static inline uv_buf_t *buffers_copy(uv_buf_t room[INLINE_BUFFERS], const uv_buf_t *buffers,
                                      size_t count) {
   uv_buf_t *copy = count <= INLINE_BUFFERS ? room : mem_alloc(count * sizeof *buffers);
-  return copy ? memcpy(copy, buffers, count * sizeof *buffers) : NULL;
+  return copy && count > 0 ? memcpy(copy, buffers, count * sizeof *buffers) : copy;
 }
 
 static inline void buffers_drop(const uv_buf_t room[INLINE_BUFFERS], uv_buf_t **copy) {

@@ -9,6 +9,7 @@ void stream_init(uv_loop_t *loop, struct stream *stream, uv_handle_type type, si
   stream->watcher.fd = stream->accepted_fd = -1;
   gyre_list_init(&stream->writes);
   gyre_list_init(&stream->finished_writes);
+  reserve_spare_fd(loop_of(loop));
 }
 
 int stream_open(struct stream *stream, int fd, unsigned flags) {

@@ -68,6 +68,8 @@ void stream_run_write_callbacks(struct stream *stream);
 void stream_finish_shutdown(struct stream *stream);
 
 /* stream_accept.c */
+/* Keeps an fd back, with which a listener can turn connections away when fds run out. */
+void reserve_spare_fd(struct loop *loop);
 void stream_accept_one(struct stream *server);
 /* Queues an fd that arrived over IPC, or closes it and fails. */
 int stream_add_passed_fd(struct stream *stream, int fd);

@@ -7,7 +7,7 @@ struct passed_fds {
   int fds[];
 };
 
-static void reserve_spare_fd(struct loop *loop) {
+void reserve_spare_fd(struct loop *loop) {
   if (loop->spare_fd < 0)
     loop->spare_fd = open("/", O_PATH | O_CLOEXEC);
 }
@@ -23,7 +23,6 @@ int uv_listen(uv_stream_t *outside, int backlog, uv_connection_cb cb) {
     error = 0;
   if (error || (error = (int)or_error(listen(stream_fd(stream), backlog))))
     return error;
-  reserve_spare_fd(loop_of(outside->loop));
   stream->connection_cb = cb;
   stream->listens = true;
   if ((error = stream_update(stream)))

@@ -6,13 +6,24 @@
 #include <limits.h>
 #include <poll.h>
 
-enum { WRITES_PER_CALL = 33 };
+enum { WRITES_PER_CALL = 33, BUFFERS_MAX = 1 << 20 };
 
 static struct write *write_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct write, link);
 }
 
-static int check_writable(const struct stream *stream, const uv_stream_t *send_handle) {
+/* -1 unless the handle is of a type that can be sent, and has a socket. Its fd has then escaped. */
+static int fd_to_send(const uv_stream_t *handle) {
+  int fd = -1;
+  if (handle->type == UV_TCP || handle->type == UV_NAMED_PIPE || handle->type == UV_UDP)
+    uv_fileno((const uv_handle_t *)handle, &fd);
+  return fd;
+}
+
+static int check_write(const struct stream *stream, unsigned count,
+                       const uv_stream_t *send_handle) {
+  if (count == 0 || count > BUFFERS_MAX)
+    return UV_EINVAL;
   if (stream_fd(stream) < 0)
     return UV_EBADF;
   if (!(stream->handle.flags & HANDLE_WRITABLE))
@@ -21,15 +32,14 @@ static int check_writable(const struct stream *stream, const uv_stream_t *send_h
     return 0;
   if (!stream_is_ipc(stream))
     return UV_EINVAL;
-  int fd; /* this also tells a stream that its fd has escaped */
-  return uv_fileno((const uv_handle_t *)send_handle, &fd) == 0 ? 0 : UV_EBADF;
+  return fd_to_send(send_handle) < 0 ? UV_EBADF : 0;
 }
 
 static ssize_t send_with_fd(int socket, struct iovec *pieces, size_t count,
                             const uv_stream_t *send_handle) {
-  int fd;
-  if (uv_fileno((const uv_handle_t *)send_handle, &fd) != 0)
+  if (uv_is_closing((const uv_handle_t *)send_handle))
     return UV_EBADF;
+  int fd = fd_to_send(send_handle);
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
   struct msghdr message = {.msg_iov = pieces,
                            .msg_iovlen = count,
@@ -146,7 +156,7 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
               uv_stream_t *send_handle, uv_write_cb cb) {
   struct stream *stream = stream_of(handle);
   struct write *write = write_of(req);
-  int error = nbufs > 0 ? check_writable(stream, send_handle) : UV_EINVAL;
+  int error = check_write(stream, nbufs, send_handle);
   if (error)
     return error;
   if (!(write->buffers = buffers_copy(write->inline_buffers, bufs, nbufs)))
@@ -180,7 +190,7 @@ int uv_try_write2(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs
   struct stream *stream = stream_of(handle);
   if (stream->connecting || stream->write_queue_size > 0)
     return UV_EAGAIN;
-  int error = nbufs > 0 ? check_writable(stream, NULL) : UV_EINVAL;
+  int error = check_write(stream, nbufs, NULL);
   if (error)
     return error;
   return (int)transmit(stream, bufs, nbufs, send_handle);

@@ -22,11 +22,11 @@ int uv_udp_set_ttl(uv_udp_t *handle, int ttl) {
 }
 
 int uv_udp_set_multicast_ttl(uv_udp_t *handle, int ttl) {
-  return set_byte(handle, IP_MULTICAST_TTL, IPV6_MULTICAST_HOPS, ttl, -1);
+  return set_byte(handle, IP_MULTICAST_TTL, IPV6_MULTICAST_HOPS, ttl, 0);
 }
 
 int uv_udp_set_multicast_loop(uv_udp_t *handle, int on) {
-  return set_byte(handle, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP, on, -1);
+  return set_byte(handle, IP_MULTICAST_LOOP, IPV6_MULTICAST_LOOP, on, 0);
 }
 
 int uv_udp_set_broadcast(uv_udp_t *handle, int on) {

@@ -7,7 +7,7 @@ enum { DATAGRAMS_PER_TURN = 32 };
 
 int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb recv_cb) {
   struct udp *udp = udp_of(handle);
-  if (!alloc_cb || !recv_cb || handle_is_closing(&udp->handle))
+  if (handle->type != UV_UDP || !alloc_cb || !recv_cb || handle_is_closing(&udp->handle))
     return UV_EINVAL;
   if (udp->recv_cb)
     return UV_EALREADY;
@@ -25,6 +25,8 @@ int uv_udp_recv_start(uv_udp_t *handle, uv_alloc_cb alloc_cb, uv_udp_recv_cb rec
 
 int uv_udp_recv_stop(uv_udp_t *handle) {
   struct udp *udp = udp_of(handle);
+  if (handle->type != UV_UDP)
+    return UV_EINVAL;
   udp->recv_cb = NULL;
   udp_settle(udp);
   return 0;

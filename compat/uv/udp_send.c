@@ -4,6 +4,8 @@
 
 #include "buffers.h"
 
+#include <limits.h>
+
 static struct udp_send *send_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct udp_send, link);
 }
@@ -20,7 +22,7 @@ static int transmit(int fd, struct mmsghdr *messages, unsigned count) {
   ssize_t result;
   if (count > 1)
     result = RETRY(sendmmsg(fd, messages, count, 0));
-  else if (first->msg_iovlen == 1)
+  else if (first->msg_iovlen == 1 && first->msg_iov && first->msg_iov->iov_len <= SSIZE_MAX)
     result = RETRY(sendto(fd, first->msg_iov->iov_base, first->msg_iov->iov_len, 0,
                           (const struct sockaddr *)first->msg_name, first->msg_namelen));
   else
@@ -110,13 +112,15 @@ void udp_cancel_sends(struct udp *udp) {
   run_callbacks(udp);
 }
 
-static int prepare_to_send(struct udp *udp, unsigned count, const struct sockaddr *address) {
-  if (udp->handle.type != UV_UDP || count == 0)
+static int check_destination(const struct udp *udp, const struct sockaddr *address) {
+  if (udp->handle.type != UV_UDP)
     return UV_EINVAL;
   if ((address != NULL) == ((udp->handle.flags & UDP_CONNECTED) != 0))
     return address ? UV_EISCONN : UV_EDESTADDRREQ;
-  if (address && address_size(address) == 0)
-    return UV_EINVAL;
+  return address && address_size(address) == 0 ? UV_EINVAL : 0;
+}
+
+static int prepare_to_send(struct udp *udp, const struct sockaddr *address) {
   if (handle_is_closing(&udp->handle))
     return UV_EBADF;
   return address ? udp_ensure_bound(udp, address->sa_family, 0) : 0;
@@ -126,8 +130,8 @@ int uv_udp_send(uv_udp_send_t *req, uv_udp_t *handle, const uv_buf_t bufs[], uns
                 const struct sockaddr *addr, uv_udp_send_cb send_cb) {
   struct udp *udp = udp_of(handle);
   struct udp_send *send = udp_send_of(req);
-  int error = prepare_to_send(udp, nbufs, addr);
-  if (error)
+  int error = check_destination(udp, addr);
+  if (error || (error = prepare_to_send(udp, addr)))
     return error;
   if (!(send->buffers = buffers_copy(send->inline_buffers, bufs, nbufs)))
     return UV_ENOMEM;
@@ -157,8 +161,8 @@ int uv_udp_send(uv_udp_send_t *req, uv_udp_t *handle, const uv_buf_t bufs[], uns
 int uv_udp_try_send(uv_udp_t *handle, const uv_buf_t bufs[], unsigned int nbufs,
                     const struct sockaddr *addr) {
   struct udp *udp = udp_of(handle);
-  int error = prepare_to_send(udp, nbufs, addr);
-  if (error)
+  int error = check_destination(udp, addr);
+  if (error || (error = nbufs > 0 ? prepare_to_send(udp, addr) : UV_EINVAL))
     return error;
   if (udp->send_queue_count > 0)
     return UV_EAGAIN;
@@ -189,6 +193,8 @@ int uv_udp_try_send2(uv_udp_t *handle, unsigned count, uv_buf_t *bufs[], unsigne
     if (sent < 0)
       return total > 0 ? (int)total : sent;
     total += (unsigned)sent;
+    if ((unsigned)sent < batch)
+      break;
   }
   return (int)total;
 }

@@ -59,6 +59,22 @@ FS_TEST(a_write_takes_any_number_of_pieces_and_a_read_1024) {
   close(fd);
 }
 
+TEST(a_missing_path_is_a_fault) {
+  since_libuv(52);
+  callback = NULL;
+  assert_int_equal(FS(stat, NULL), UV_EFAULT);
+  assert_int_equal(request.result, UV_EFAULT);
+  assert_int_equal(FS(rename, "a", NULL), UV_EFAULT);
+  assert_int_equal(FS(realpath, NULL), UV_EINVAL);
+}
+
+FS_TEST(sendfile_refuses_a_directory) {
+  since_libuv(52);
+  int fds[2] = {open_file("file", O_WRONLY | O_CREAT), open_file(".", O_RDONLY)};
+  assert_int_equal(FS(sendfile, fds[0], fds[1], 0, 5), UV_EISDIR);
+  close_both(fds);
+}
+
 FS_TEST(bad_arguments_are_refused_at_once) {
   const uv_buf_t piece = PIECE("a");
   assert_int_equal(uv_fs_stat(loop, NULL, ".", callback), UV_EINVAL);

@@ -44,13 +44,19 @@ static int on_fd(struct fs *fs, uv_file fd) {
   return start(fs);
 }
 
+/* What the call in libc would say. */
+static int refuse_null_path(struct fs *fs) {
+  fs->result = fs->type == UV_FS_REALPATH ? UV_EINVAL : UV_EFAULT;
+  return (int)fs->result;
+}
+
 static int on_path(struct fs *fs, const char *path) {
-  int error = fs_keep_paths(fs, path, NULL);
+  int error = path ? fs_keep_paths(fs, path, NULL) : refuse_null_path(fs);
   return error ? error : start(fs);
 }
 
 static int on_paths(struct fs *fs, const char *path, const char *new_path) {
-  int error = new_path ? fs_keep_paths(fs, path, new_path) : UV_EINVAL;
+  int error = path && new_path ? fs_keep_paths(fs, path, new_path) : refuse_null_path(fs);
   return error ? error : start(fs);
 }
 
@@ -78,6 +84,8 @@ static int transfer(struct fs *fs, uv_file fd, const uv_buf_t *buffers, unsigned
 int uv_fs_read(uv_loop_t *loop, uv_fs_t *req, uv_file file, const uv_buf_t bufs[],
                unsigned int nbufs, int64_t offset, uv_fs_cb cb) {
   BEGIN(READ);
+  if (cb && nbufs > INT_MAX) /* a negative count, for whose copy libuv finds no memory */
+    return UV_ENOMEM;
   return transfer(fs, file, bufs, nbufs < IOV_MAX ? nbufs : IOV_MAX, offset);
 }
 

@@ -50,7 +50,7 @@ static ssize_t send_through_memory(int to, int from, off_t offset, size_t length
 static ssize_t send_range(int to, int from, off_t offset, size_t length) {
   off_t position = offset;
   ssize_t sent = RETRY(copy_file_range(from, &position, to, NULL, length, 0));
-  if (sent < 0 && sent != -EBADF && sent != -EOVERFLOW && sent != -EINVAL)
+  if (sent < 0 && sent != -EBADF && sent != -EISDIR && sent != -EOVERFLOW && sent != -EINVAL)
     sent = RETRY(sendfile(to, from, &position, length));
   return sent == -EINVAL || sent == -EIO ? send_through_memory(to, from, offset, length) : sent;
 }

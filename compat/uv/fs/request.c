@@ -6,8 +6,6 @@
 
 /* One allocation holds both paths. A synchronous call borrows them, unless it writes to one. */
 int fs_keep_paths(struct fs *fs, const char *path, const char *new_path) {
-  if (!path)
-    return UV_EINVAL;
   if (!fs->callback && fs->type != UV_FS_MKDTEMP && fs->type != UV_FS_MKSTEMP) {
     fs->path = path;
     fs->new_path = new_path;
