@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs random libuv programs on real libuv, twice, and on each backend, and compares the traces.
+"""Runs random libuv programs on real libuv and on each backend, and compares the traces.
 
 To replay a seed, pass --first SEED --count 1, with --context for more of its trace.
 """
@@ -9,40 +9,44 @@ import itertools
 import os
 import subprocess
 import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SKIPPED = 77
+FATAL_END = b"FATAL\n"
+BATCH_MAX = 500  # programs that share a process
 
 
-def traces(program, environment, first, end):
-    """Yields the trace of each seed. A process that dies is followed by a new one."""
-    while first < end:
-        command = [program, str(first), str(end - first)]
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
-            rest = trace = b""
-            while chunk := process.stdout.read1(1 << 16):
-                *whole, rest = (rest + chunk).split(b"\0")
-                for trace in whole:
-                    first += 1
-                    yield trace
-                    if b"FATAL" in trace:
-                        break
-                if b"FATAL" in trace:
-                    break
+def traces(program, environment, seeds):
+    """Returns the trace of each seed. A process that dies is followed by a new one."""
+    found = []
+    while len(found) < len(seeds):
+        command = [program, str(seeds[len(found)]), str(len(seeds) - len(found))]
+        with tempfile.TemporaryDirectory() as scratch:
+            process = subprocess.run(
+                command, env=environment, cwd=scratch, stdout=subprocess.PIPE, pipesize=1 << 20
+            )
         if process.returncode == SKIPPED:
             sys.exit(SKIPPED)
-        if process.returncode != 0 and b"FATAL" not in trace:
-            sys.exit(f"{program} ended with status {process.returncode} at seed {first}")
+        new = process.stdout.split(b"\0")[:-1]
+        if process.returncode == 0 and len(found) + len(new) == len(seeds):
+            return found + new
+        fatal = next((i for i, trace in enumerate(new) if trace.endswith(FATAL_END)), None)
+        if fatal is None:
+            sys.exit(f"{' '.join(map(str, command))} ended with status {process.returncode}")
+        found += new[: fatal + 1]
+    return found
 
 
 def environments(arguments):
     plain = {name: value for name, value in os.environ.items() if name != "GYRE_BACKEND"}
     sanitizer = ":".join(filter(None, [plain.get("ASAN_OPTIONS"), "verify_asan_link_order=0"]))
-    libuv = dict(plain, LD_PRELOAD=arguments.libuv, ASAN_OPTIONS=sanitizer)
+    libuv = dict(plain, LD_PRELOAD=os.path.abspath(arguments.libuv), ASAN_OPTIONS=sanitizer)
     gyre = dict(plain, GYRE_BACKEND=str(arguments.folder.resolve() / "uv-order.so"))
     return {
         "libuv": libuv,
-        "libuv again": libuv,
         "io_uring": dict(gyre, UV_PROGRAM_BACKEND="io_uring"),
         "epoll": dict(gyre, UV_PROGRAM_BACKEND="epoll"),
     }
@@ -59,6 +63,20 @@ def report(seed, name, expected, actual, context):
     print(f"{'libuv':12}| {pairs[at][0]}\n{name:12}| {pairs[at][1]}", flush=True)
 
 
+def compare(program, sides, seeds):
+    """Returns the size of libuv's traces, and what to report."""
+    expected, *others = (traces(program, side, seeds) for side in sides.values())
+    failures = {}
+    for name, actual in zip(list(sides)[1:], others):
+        for seed, ours, theirs in zip(seeds, actual, expected, strict=True):
+            if seed not in failures and (ours != theirs or ours.endswith(FATAL_END)):
+                # If libuv does not repeat itself, the fault is the generator's.
+                (again,) = traces(program, sides["libuv"], [seed])
+                culprit, trace = (name, ours) if again == theirs else ("libuv again", again)
+                failures[seed] = (seed, culprit, theirs, trace)
+    return sum(map(len, expected)), sorted(failures.values())
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="tests/differential in the build folder")
@@ -67,25 +85,33 @@ def main():
     parser.add_argument("--count", type=int, default=1000, help="how many programs")
     parser.add_argument("--context", type=int, default=20, help="lines shown before a difference")
     parser.add_argument("--failures", type=int, default=1, help="stop after this many")
+    # Twice the CPUs, as a program sometimes waits for a worker, a child or the kernel.
+    jobs = 2 * len(os.sched_getaffinity(0))
+    parser.add_argument("--jobs", type=int, default=jobs, help="processes at a time")
     arguments = parser.parse_args()
 
-    end = arguments.first + arguments.count
-    runs = {
-        name: traces(arguments.folder / "uv-programs", environment, arguments.first, end)
-        for name, environment in environments(arguments).items()
-    }
-    programs = lines = failures = 0
-    for expected, *others in zip(*runs.values(), strict=True):
-        for name, actual in zip(list(runs)[1:], others):
-            if actual != expected or b"FATAL" in actual:
-                report(arguments.first + programs, name, expected, actual, arguments.context)
-                failures += 1
+    program, sides = arguments.folder.resolve() / "uv-programs", environments(arguments)
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    size = max(1, min(BATCH_MAX, len(seeds) // arguments.jobs))
+    batches = [seeds[at : at + size] for at in range(0, len(seeds), size)]
+    programs = trace_bytes = failures = 0
+    start = time.monotonic()
+    pool = ThreadPoolExecutor(arguments.jobs)
+    try:
+        results = pool.map(lambda batch: compare(program, sides, batch), batches)
+        for batch, (batch_bytes, batch_failures) in zip(batches, results):
+            programs += len(batch)
+            trace_bytes += batch_bytes
+            for failure in batch_failures[: arguments.failures - failures]:
+                report(*failure, arguments.context)
+            failures += len(batch_failures)
+            if failures >= arguments.failures:
                 break
-        programs += 1
-        lines += expected.count(b"\n")
-        if failures == arguments.failures:
-            break
-    print(f"{programs} programs, {lines} lines of trace each way, {failures} with a difference")
+    finally:
+        pool.shutdown(cancel_futures=True)
+    seconds = time.monotonic() - start
+    print(f"{programs} programs in {seconds:.0f} s, {trace_bytes >> 20} MiB of trace each way, ", end="")
+    print(f"{failures} with a difference")
     return failures != 0
 
 

@@ -14,8 +14,8 @@ enum { BUFFER_BYTES = 4096, LARGEST_WRITE = 12000 };
 static char pattern[2 * LARGEST_WRITE];
 static unsigned program_count;
 static pid_t first_pid;
-static int reservations[PLACES]; /* bound, so that nobody else gets the port */
-static int tcp_listener, local_listener;
+static int reservations[PLACES + 1]; /* bound, so that nobody else gets the port */
+static int tcp_listener, local_listener, sink;
 
 void peers_begin(void) {
   if (program_count++ == 0) {
@@ -23,7 +23,7 @@ void peers_begin(void) {
     for (size_t i = 0; i < sizeof pattern; i++)
       pattern[i] = (char)(i * i % 251);
   }
-  tcp_listener = local_listener = -1;
+  tcp_listener = local_listener = sink = -1;
   memset(reservations, -1, sizeof reservations);
 }
 
@@ -35,7 +35,8 @@ static void close_if_open(int fd) {
 void peers_end(void) {
   close_if_open(tcp_listener);
   close_if_open(local_listener);
-  for (int place = 0; place < PLACES; place++)
+  close_if_open(sink);
+  for (int place = 0; place <= PLACES; place++)
     close_if_open(reservations[place]);
 }
 
@@ -92,6 +93,16 @@ socklen_t place_address(int family, unsigned place, struct sockaddr_storage *add
   return size;
 }
 
+void sink_address(struct sockaddr_storage *address) {
+  socklen_t size = place_address(AF_INET, 0, address);
+  if (sink < 0) {
+    ((struct sockaddr_in *)address)->sin_port = 0;
+    sink = NEED(socket(AF_INET, SOCK_DGRAM, 0));
+    NEED(bind(sink, (struct sockaddr *)address, size));
+  }
+  NEED(getsockname(sink, (struct sockaddr *)address, &size));
+}
+
 static int connect_to_place(int family, unsigned place, int *fd) {
   struct sockaddr_storage address;
   socklen_t size = place_address(family, place, &address);
@@ -115,7 +126,10 @@ int answer_first_place(int family) {
     NEED(bind(*listener, (struct sockaddr *)&address, size));
     NEED(listen(*listener, 128));
   }
-  return accept4(*listener, NULL, NULL, SOCK_NONBLOCK);
+  lift_fd_limit();
+  int fd = accept4(*listener, NULL, NULL, SOCK_NONBLOCK);
+  restore_fd_limit();
+  return fd;
 }
 
 void set_peer(struct actor *actor, int fd) {
@@ -157,10 +171,8 @@ static void acknowledge(int fd) {
 
 void acknowledge_tcp(void) {
   for (struct actor *actor = actors; actor < actors + ACTORS_MAX; actor++)
-    if (actor->kind == &tcp_kind || actor->kind == &poll_kind) {
-      int fd = -1;
-      uv_fileno(&actor->as.handle, &fd);
-      acknowledge(fd);
+    if (actor->kind == &tcp_kind || actor->kind == &odd_tcp_kind || actor->kind == &poll_kind) {
+      acknowledge(fd_of(actor));
       acknowledge(actor->peer);
     }
 }

@@ -20,9 +20,13 @@
 /* Traces a call's text and its result, and yields the result. */
 #define CALL(call) traced(#call, (long)(call))
 /* For what a program needs from the system, as opposed to what it tests. */
-#define NEED(call) needed(#call, (call))
+#define NEED(call) (lift_fd_limit(), needed(#call, (call)))
+/* Like ONE_OF, for an argument, which is traced. */
+#define PICK(...) traced("argument", ONE_OF(__VA_ARGS__))
+#define PICK_TEXT(...)                                                                             \
+  ((const char *[]){__VA_ARGS__}[traced("text", below(COUNT_OF(((const char *[]){__VA_ARGS__}))))])
 
-enum { ACTORS_MAX = 10 };
+enum { ACTORS_MAX = 10, UNUSED_FD = 1000 };
 
 /* A handle, and what the program knows about it. */
 struct actor {
@@ -30,9 +34,10 @@ struct actor {
   const struct kind *kind; /* NULL while the entry is free */
   int peer;                /* the other end, on which the program makes plain syscalls, or -1 */
   int polled_fd;
-  int requests; /* writes and shutdowns, until their callbacks return */
+  int requests;      /* writes and shutdowns, until their callbacks return */
+  long described[7]; /* what the trace last said of it */
   bool in_read_callback;
-  bool listens, has_connected, connecting, may_get_errors;
+  bool is_bound, listens, has_connected, connecting, may_get_errors;
 };
 
 struct action {
@@ -50,6 +55,8 @@ struct kind {
 
 extern const struct kind timer_kind, idle_kind, prepare_kind, check_kind, async_kind;
 extern const struct kind tcp_kind, pipe_kind, poll_kind, udp_kind;
+extern const struct kind signal_kind, process_kind;
+extern const struct kind odd_tcp_kind, odd_pipe_kind, odd_udp_kind, tty_kind;
 
 /* uv_program.c */
 extern uv_loop_t loop;
@@ -57,6 +64,10 @@ extern struct actor actors[ACTORS_MAX];
 extern struct actor *caller; /* whose callback runs, or NULL */
 extern bool in_callback, in_child;
 unsigned below(size_t bound);
+/* TCP, pipe and UDP handles. */
+bool is_socket_type(const uv_handle_t *handle);
+/* -1 if it has none. */
+int fd_of(const struct actor *actor);
 /* NULL if there is no room. The caller initialises the handle. */
 struct actor *claim_actor(const struct kind *kind);
 void close_actor(struct actor *actor);
@@ -74,9 +85,13 @@ void trace_open(void);
 void trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 long traced(const char *call, long result);
 int needed(const char *call, int result);
+/* The cause ends in "FATAL\n". */
+_Noreturn void die(const char *cause);
+void trace_end_program(void);
 void trace_flush(void);
 
 /* uv_world.c */
+extern _Thread_local bool waits_in_real_time;
 void world_begin(void);
 void world_fork(void);
 void world_end(void);
@@ -89,10 +104,33 @@ void queue_work(void);
 void cancel_work(void);
 void finish_work(void);
 bool has_work(void);
+void plug_pool(void);
+void unplug_pool(void);
+/* Returns when a free pool has handed every request back to its loop. */
+void drain_pool(void);
 void stop_pool(void);
 
+/* uv_files.c and uv_threads.c */
+void call_on_file(bool plugs_pool);
+bool has_file_calls(void);
+void run_other_loops(void);
+void files_end(void);
+void share_file_between_threads(void);
+
+/* uv_arguments.c and uv_system.c */
+void misuse_handle(struct actor *actor);
+void misuse_system(void);
+
+/* uv_limits.c */
+void change_limits(void);
+void end_fd_shortage(void);
+void limits_end(void);
+/* These nest. */
+void lift_fd_limit(void);
+void restore_fd_limit(void);
+
 /* uv_peer.c: bytes, and the other ends of connections */
-enum { PLACES = 3 }; /* addresses; the program itself answers at the first */
+enum { PLACES = 3 }; /* addresses; the program itself answers at the first. Place PLACES refuses. */
 void peers_begin(void);
 void peers_end(void);
 uv_buf_t random_bytes(bool may_be_large);
@@ -100,6 +138,8 @@ unsigned checksum(const char *bytes, ssize_t count);
 void give_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer);
 /* `family` is AF_INET or AF_UNIX. Returns the address's size. */
 socklen_t place_address(int family, unsigned place, struct sockaddr_storage *address);
+/* Of a UDP socket that stays open. */
+void sink_address(struct sockaddr_storage *address);
 int visit_place(int family, unsigned place);
 int answer_first_place(int family);
 /* Each returns one end of a new connection, and makes the other the actor's peer. */

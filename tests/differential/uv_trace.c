@@ -5,14 +5,14 @@
 #include <stdarg.h>
 #include <sys/mman.h>
 
+enum { FLUSH_BYTES = 256 << 10, LINE_MAX_BYTES = 512 };
+
 static struct {
   size_t used;
   char text[4 << 20];
 } * shared;
 
-/* A zero byte ends each program's trace. */
 void trace_flush(void) {
-  shared->text[shared->used++] = '\0';
   for (size_t done = 0; done < shared->used;) {
     ssize_t count = write(STDOUT_FILENO, shared->text + done, shared->used - done);
     if (count < 0)
@@ -22,8 +22,15 @@ void trace_flush(void) {
   shared->used = 0;
 }
 
-static void die(const char *cause) {
-  size_t length = strlen(cause);
+/* A zero byte ends each program's trace. */
+void trace_end_program(void) {
+  shared->text[shared->used++] = '\0';
+  if (shared->used > FLUSH_BYTES)
+    trace_flush();
+}
+
+void die(const char *cause) {
+  size_t length = strlen(cause) + 1;
   memcpy(shared->text + shared->used, cause, length);
   shared->used += length;
   trace_flush();
@@ -31,7 +38,7 @@ static void die(const char *cause) {
 }
 
 static void on_fatal_signal(int number) {
-  die(number == SIGALRM ? "FATAL: it hangs\n" : "FATAL: it crashed\n");
+  die(number == SIGALRM ? "it hangs: FATAL\n" : "it crashed: FATAL\n");
 }
 
 void trace_open(void) {
@@ -42,28 +49,44 @@ void trace_open(void) {
   signal(SIGABRT, on_fatal_signal);
   signal(SIGSEGV, on_fatal_signal);
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+}
+
+static char *begin_line(void) {
+  if (shared->used > sizeof shared->text - 2 * (size_t)LINE_MAX_BYTES)
+    die("it never ends: FATAL\n");
+  return shared->text + shared->used;
+}
+
+static void end_line(char *end) {
+  *end = '\n';
+  shared->used = (size_t)(end + 1 - shared->text);
 }
 
 void trace(const char *format, ...) {
-  enum { LINE_MAX_BYTES = 512 };
-  if (shared->used > sizeof shared->text - 2 * (size_t)LINE_MAX_BYTES)
-    die("FATAL: it never ends\n");
+  char *line = begin_line();
   va_list arguments;
   va_start(arguments, format);
-  shared->used += (size_t)vsnprintf(shared->text + shared->used, LINE_MAX_BYTES, format, arguments);
+  end_line(line + vsnprintf(line, LINE_MAX_BYTES, format, arguments));
   va_end(arguments);
-  shared->text[shared->used++] = '\n';
 }
 
+/* Most lines are of this kind, and most results have one digit. */
 long traced(const char *call, long result) {
-  trace("    %s = %ld", call, result);
+  char *end = stpcpy(stpcpy(stpcpy(begin_line(), "    "), call), " = ");
+  if (result >= 0 && result <= 9)
+    *end++ = (char)('0' + result);
+  else
+    end += sprintf(end, "%ld", result);
+  end_line(end);
   return result;
 }
 
 int needed(const char *call, int result) {
   if (result < 0) {
     trace("%s: %d, %s", call, result, strerror(errno));
-    die("FATAL: a call that the program needs failed\n");
+    die("a call that the program needs failed: FATAL\n");
   }
+  restore_fd_limit();
   return result;
 }

@@ -8,7 +8,7 @@ enum { QUEUED_MAX = 8 };
 
 static uv_loop_t plug_loop;
 static uv_sem_t plugged, pulled;
-static bool has_plug;
+static bool has_pool, has_plug;
 static uv_work_t *requests[QUEUED_MAX]; /* until their callbacks */
 static bool cancelled[QUEUED_MAX];
 
@@ -23,20 +23,44 @@ static void free_plug(uv_work_t *request, int status) {
   free(request);
 }
 
-/* When the new plug is in, all that was queued before it has been handed back to its loop. */
-static void replace_plug(void) {
-  if (!has_plug) {
-    NEED(setenv("UV_THREADPOOL_SIZE", "1", 1));
+static void announce(uv_work_t *request) {
+  (void)request;
+  uv_sem_post(&plugged);
+}
+
+/* When the worker has got to this request, all before it have been handed back to their loops. */
+static void await_worker(uv_work_cb work) {
+  if (!has_pool) {
     NEED(uv_loop_init(&plug_loop));
     NEED(uv_sem_init(&plugged, 0));
     NEED(uv_sem_init(&pulled, 0));
   }
-  NEED(uv_queue_work(&plug_loop, malloc(sizeof(uv_work_t)), block_worker, free_plug));
+  has_pool = true;
+  if (uv_queue_work(&plug_loop, malloc(sizeof(uv_work_t)), work, free_plug) != 0)
+    abort();
   if (has_plug)
     uv_sem_post(&pulled);
-  has_plug = true;
+  has_plug = work == block_worker;
   uv_sem_wait(&plugged);
   uv_run(&plug_loop, UV_RUN_NOWAIT);
+}
+
+void plug_pool(void) {
+  if (!has_plug)
+    await_worker(block_worker);
+}
+
+/* The worker must also have left the last request, or Gyre would count it as busy. */
+void drain_pool(void) {
+  await_worker(announce);
+  waits_in_real_time = true;
+  uv_run(&plug_loop, UV_RUN_DEFAULT);
+  waits_in_real_time = false;
+}
+
+void unplug_pool(void) {
+  if (has_plug || !has_pool)
+    drain_pool();
 }
 
 static void do_nothing(uv_work_t *request) {
@@ -54,8 +78,7 @@ void queue_work(void) {
   unsigned index = below(QUEUED_MAX);
   if (requests[index])
     return;
-  if (!has_plug)
-    replace_plug();
+  plug_pool();
   requests[index] = new_request();
   cancelled[index] = false;
   CALL(uv_queue_work(&loop, requests[index], do_nothing, on_done));
@@ -71,21 +94,19 @@ bool has_work(void) {
   for (size_t i = 0; i < QUEUED_MAX; i++)
     if (requests[i])
       return true;
-  return false;
+  return has_file_calls();
 }
 
 void finish_work(void) {
-  if (has_work()) {
+  if (has_plug && has_work()) {
     trace("  the pool runs");
-    replace_plug();
+    await_worker(block_worker);
   }
 }
 
 void stop_pool(void) {
-  if (!has_plug)
+  if (!has_pool)
     return;
-  uv_sem_post(&pulled);
-  while (uv_loop_alive(&plug_loop))
-    uv_run(&plug_loop, UV_RUN_NOWAIT);
+  unplug_pool();
   NEED(uv_loop_close(&plug_loop));
 }

@@ -1,5 +1,5 @@
 /*
- * Makes a run repeatable, by standing in for three calls that the libraries make.
+ * Makes a run repeatable, by standing in for four calls that the libraries make.
  *
  * The clock moves only when the program spends time or the loop would sleep, so timeouts are
  * compared exactly and nothing waits. The kernel may report ready fds in any order, so they are
@@ -11,11 +11,13 @@
 #include <liburing.h>
 #include <sys/epoll.h>
 #include <sys/syscall.h>
+#include <sys/timerfd.h>
 
 #define NS_PER_MS 1000000LL
 #define NS_PER_S 1000000000LL
 #define FOR_EVER_NS (1000000 * NS_PER_S)
 
+_Thread_local bool waits_in_real_time;
 static uint64_t clock_ns;
 static uv_async_t alarm_clock;
 static int ranks[ACTORS_MAX];
@@ -31,6 +33,14 @@ int clock_gettime(clockid_t clock, struct timespec *now) {
   uint64_t ns = __atomic_load_n(&clock_ns, __ATOMIC_RELAXED);
   *now = (struct timespec){(time_t)(ns / NS_PER_S), (long)(ns % NS_PER_S)};
   return 0;
+}
+
+/* It would go by the real clock. Without one, Gyre leaves timers to its host's timeout, as libuv
+ * does. */
+int timerfd_create(int clock, int flags) {
+  (void)clock, (void)flags;
+  errno = ENOSYS;
+  return -1;
 }
 
 static void on_alarm(uv_async_t *async) {
@@ -58,10 +68,9 @@ int rank_of_source(const void *source) {
 
 /* libuv's private record of a stream's or a UDP handle's fd, or NULL. */
 static uv__io_t *watcher_of(struct actor *actor) {
-  if (actor->kind == &udp_kind)
-    return &actor->as.udp.io_watcher;
-  return actor->kind == &tcp_kind || actor->kind == &pipe_kind ? &actor->as.stream.io_watcher
-                                                               : NULL;
+  if (!actor->kind || !is_socket_type(&actor->as.handle))
+    return NULL;
+  return actor->as.handle.type == UV_UDP ? &actor->as.udp.io_watcher : &actor->as.stream.io_watcher;
 }
 
 /* libuv leaves a stopped fd in its epoll set. If an earlier callback started it again, it would be
@@ -71,11 +80,9 @@ static bool is_leftover(struct actor *actor) {
 }
 
 static int rank_of_event(const struct epoll_event *event) {
-  for (struct actor *actor = actors; actor < actors + ACTORS_MAX; actor++) {
-    int fd;
-    if (actor->kind && uv_fileno(&actor->as.handle, &fd) == 0 && fd == event->data.fd)
+  for (struct actor *actor = actors; actor < actors + ACTORS_MAX; actor++)
+    if (actor->kind && fd_of(actor) == event->data.fd)
       return is_leftover(actor) ? -2 : rank_of_source(actor);
-  }
   return -1;
 }
 
@@ -85,6 +92,8 @@ static int compare_events(const void *a, const void *b) {
 
 int epoll_pwait(int fd, struct epoll_event *events, int room, int timeout_ms,
                 const sigset_t *mask) {
+  if (waits_in_real_time)
+    return (int)syscall(SYS_epoll_pwait, fd, events, room, timeout_ms, mask, _NSIG / 8);
   int count = (int)syscall(SYS_epoll_pwait, fd, events, room, 0, mask, _NSIG / 8);
   if (count == 0 && timeout_ms != 0 && sleep_for(timeout_ms * NS_PER_MS))
     count = (int)syscall(SYS_epoll_pwait, fd, events, room, -1, mask, _NSIG / 8);
@@ -101,7 +110,7 @@ static int enter(unsigned fd, unsigned entries, unsigned wanted, unsigned flags,
 
 int io_uring_enter2(unsigned fd, unsigned entries, unsigned wanted, unsigned flags, sigset_t *extra,
                     size_t size) {
-  if (wanted == 0)
+  if (wanted == 0 || waits_in_real_time)
     return enter(fd, entries, wanted, flags, extra, size);
   int64_t timeout_ns = -1;
   if (flags & IORING_ENTER_EXT_ARG) {
