@@ -52,6 +52,8 @@ static bool flags_make_it_wait(const struct read *read) {
   if (!is_due && read->length % SECTOR_BYTES != 0)
     return false;
   int flags = status_flags(read->attempt.loop, read->fd);
+  if (flags & O_DIRECT)
+    read->attempt.loop->fs.direct_fd = read->fd + 1;
   return (flags & O_DIRECT) || (is_due && !(flags & O_NOATIME));
 }
 
@@ -130,6 +132,16 @@ static ssize_t try_read(struct read *read, int64_t offset) {
   return offset == -1 ? read_at_position(read) : read_at_offset(read, offset);
 }
 
+/* Saves a busy O_DIRECT fd the other syscalls. */
+static bool is_still_direct(gyre_loop *loop, int fd) {
+  if (loop->fs.direct_fd - 1 != fd)
+    return false;
+  if (status_flags(loop, fd) & O_DIRECT)
+    return true;
+  loop->fs.direct_fd = 0;
+  return false;
+}
+
 ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *iov, size_t count,
                       int64_t offset) {
   struct read read;
@@ -137,7 +149,7 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *iov, size_t c
   read.iov = iov;
   read.count = count;
   read.length = count <= IOV_MAX ? iov_size(iov, count) : 0;
-  if (read.length == 0 || read.length > COPY_MAX_BYTES ||
+  if (read.length == 0 || read.length > COPY_MAX_BYTES || is_still_direct(loop, fd) ||
       !attempt_begin(&read.attempt, loop, CALL_READ))
     return -EAGAIN;
   return attempt_end(&read.attempt, try_read(&read, offset));

@@ -260,8 +260,7 @@ static bool backend_takes_jobs(gyre_loop *loop) {
 }
 
 static bool is_direct_transfer(gyre_loop *loop, const gyre_request *request) {
-  return request->offset >= 0 && sandbox_allows(FEATURE_FILE_FACTS, gyre_clock_ns()) &&
-         (status_flags(loop, request->fd) & O_DIRECT);
+  return request->offset >= 0 && (status_flags(loop, request->fd) & O_DIRECT);
 }
 
 /* A backend copies a buffered read's cached bytes at once, as an inline call does. */
