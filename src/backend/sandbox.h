@@ -15,6 +15,7 @@ enum feature {
   FEATURE_SLEEP_COUNTS = 32,
   FEATURE_BLOCK_MAPS = 64,
   FEATURE_TIMERFD = 128,
+  FEATURE_NOWAIT_STREAMS = 256,
 };
 
 /* The answer holds until the program's own code runs again. */

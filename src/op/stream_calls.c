@@ -40,7 +40,7 @@ static ssize_t on_thread_when_ready(const gyre_request *request) {
 
 /* -EOPNOTSUPP if the file, the kernel or a seccomp filter refuses that. */
 static ssize_t transfer_nowait(const gyre_request *request) {
-  if (!sandbox_allows(FEATURE_CACHED_READS, gyre_clock_ns()))
+  if (!sandbox_allows(FEATURE_NOWAIT_STREAMS, gyre_clock_ns()))
     return -EOPNOTSUPP;
   const struct iovec piece = {reads(request) ? request->buffer : (void *)request->bytes,
                               request->length};
