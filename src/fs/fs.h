@@ -47,7 +47,7 @@ struct fs_state {
   uint64_t budget_turn; /* the turn in which the loop last made an inline call, */
   size_t spent;         /* and what those of that turn cost */
   unsigned opens_to_probe;
-  int direct_fd; /* the last that a read found to be O_DIRECT, plus one */
+  int direct_fd;                       /* the last that a read found to be O_DIRECT, plus one */
   uint64_t root_mount, root_expiry_ns; /* see inline_path.c */
   struct survey survey;                /* for the call that is being routed */
 };
