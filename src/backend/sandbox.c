@@ -32,7 +32,7 @@ enum { UNKNOWN = -1, STATUS_BYTES = 8192 };
 
 static struct {
   long filters;
-  bool is_admin; /* so it needs no PR_SET_NO_NEW_PRIVS to add one */
+  bool may_add_filters; /* as it has no_new_privs or CAP_SYS_ADMIN */
   bool is_valgrind;
 } at_load;
 
@@ -44,14 +44,15 @@ static long status_field(const char *status, const char *name, int base) {
   return line ? strtol(line + strlen(name), NULL, base) : UNKNOWN;
 }
 
-static long count_filters(bool *is_admin) {
+static long count_filters(bool *may_add_filters) {
   char status[STATUS_BYTES];
   int fd = open("/proc/thread-self/status", O_RDONLY | O_CLOEXEC);
   ssize_t size = fd < 0 ? 0 : read(fd, status, sizeof status - 1);
   if (fd >= 0)
     close(fd);
   status[size > 0 ? size : 0] = '\0';
-  *is_admin = status_field(status, "\nCapPrm:", 16) & 1L << CAP_SYS_ADMIN;
+  *may_add_filters = status_field(status, "\nNoNewPrivs:", 10) != 0 ||
+                     (status_field(status, "\nCapPrm:", 16) & 1L << CAP_SYS_ADMIN);
   return status_field(status, "\nSeccomp_filters:", 10);
 }
 
@@ -59,7 +60,7 @@ EARLY_CONSTRUCTOR static void look_at_load(void) {
   int saved = errno;
   const char *preload = getenv("LD_PRELOAD");
   at_load.is_valgrind = preload && strstr(preload, "/vgpreload_core");
-  at_load.filters = count_filters(&at_load.is_admin);
+  at_load.filters = count_filters(&at_load.may_add_filters);
   errno = saved;
 }
 
@@ -73,9 +74,9 @@ static bool finds_own_filter(uint64_t now_ns) {
     return has_own_filter;
   }
   if (now_ns - last_look_ns >= TOO_SHORT_TO_INSTALL_NS &&
-      (at_load.is_admin || prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0)) {
-    bool is_admin;
-    long filters = count_filters(&is_admin);
+      (at_load.may_add_filters || prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0)) {
+    bool may_add_filters;
+    long filters = count_filters(&may_add_filters);
     has_own_filter = filters > at_load.filters;
     if (filters != at_load.filters)
       return true;
@@ -87,7 +88,8 @@ static bool finds_own_filter(uint64_t now_ns) {
 
 /* ---- Trying syscalls out ---- */
 
-/* Each has a bad argument, so a kernel that may run it says EBADF, EINVAL, EFAULT or EOPNOTSUPP. */
+/* Each that takes arguments has a bad one, so a kernel that may run it says EBADF, EINVAL, EFAULT
+ * or EOPNOTSUPP. */
 static const struct probe {
   unsigned features;
   const char *name;
@@ -98,6 +100,8 @@ static const struct probe {
     {FEATURE_RING, "io_uring_register", SYS_io_uring_register, {-1}},
     {FEATURE_FILE_FACTS | FEATURE_CACHED_PATHS | FEATURE_CACHED_READS, "statx", SYS_statx, {-1}},
     {FEATURE_CACHED_PATHS, "openat2", SYS_openat2, {-1}},
+    {FEATURE_CACHED_PATHS, "getuid", SYS_getuid},
+    {FEATURE_CACHED_PATHS, "geteuid", SYS_geteuid},
     {FEATURE_CACHED_READS | FEATURE_NOWAIT_STREAMS, "preadv2", SYS_preadv2, {-1}},
     {FEATURE_NOWAIT_STREAMS, "pwritev2", SYS_pwritev2, {-1}},
     {FEATURE_CACHED_READS, "lseek", SYS_lseek, {-1}},
@@ -118,7 +122,7 @@ static atomic_uint tried_features, working_features;
 
 __attribute__((no_sanitize("address", "thread"))) static int call(const struct probe *probe) {
   if (syscall(probe->number, probe->arguments[0], probe->arguments[1], 0L, 0L, 0L, 0L) >= 0)
-    return FORBIDDEN; /* a filter's errno of 0 */
+    return probe->arguments[0] ? FORBIDDEN /* by a filter's errno of 0 */ : WORKS;
   if (errno == EBADF || errno == EINVAL || errno == EFAULT || errno == EOPNOTSUPP)
     return WORKS;
   return errno == ENOSYS ? MISSING : FORBIDDEN;
@@ -151,9 +155,12 @@ static enum verdict call_in_child(const struct probe *probe) {
   pthread_sigmask(SIG_SETMASK, &all, &before);
   int status = -1;
   pid_t child = clone(call_as_child, stack + sizeof stack, flags, (struct probe *)probe);
+  bool may_work_later = child < 0 && (errno == EAGAIN || errno == ENOMEM);
   if (child > 0)
     waitpid(child, &status, __WCLONE);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (may_work_later)
+    return UNTRIED;
   return WIFEXITED(status) ? (enum verdict)WEXITSTATUS(status) : FORBIDDEN;
 }
 
@@ -166,12 +173,16 @@ static enum verdict verdict_of(size_t index) {
   return verdicts[index];
 }
 
+static const char no_child[] = "no process can be made to try out the seccomp filter";
+
 static const char *failed_probe(enum feature feature) {
   static _Thread_local char text[ERROR_TEXT_SIZE / 4];
   for (size_t i = 0; i < COUNT_OF(probes); i++) {
     enum verdict verdict = probes[i].features & feature ? verdict_of(i) : WORKS;
     if (verdict == WORKS)
       continue;
+    if (verdict == UNTRIED)
+      return no_child;
     bool is_filtered = has_own_filter || at_load.filters > 0;
     snprintf(text, sizeof text, "%s %s",
              !is_filtered         ? (verdict == MISSING ? "the kernel lacks" : "the kernel refuses")
@@ -204,8 +215,9 @@ const char *sandbox_obstacle_at_any_risk(enum feature feature) {
 
 bool sandbox_also_allows(enum feature feature) {
   if (UNLIKELY(!(atomic_load_explicit(&tried_features, memory_order_acquire) & feature))) {
-    working_features |= failed_probe(feature) ? 0 : feature;
-    tried_features |= feature;
+    const char *obstacle = failed_probe(feature);
+    working_features |= obstacle ? 0 : feature;
+    tried_features |= obstacle == no_child ? 0 : feature;
   }
   return atomic_load_explicit(&working_features, memory_order_relaxed) & feature;
 }

@@ -34,7 +34,7 @@ static void show_fast_paths(void) {
     const char *setting;
   } paths[] = {
       {"cached paths", {FEATURE_CACHED_PATHS}, "cached_files"},
-      {"  on overlayfs", {FEATURE_CACHED_PATHS, FEATURE_SLEEP_COUNTS}, "cached_files"},
+      {"  of others, overlays", {FEATURE_CACHED_PATHS, FEATURE_SLEEP_COUNTS}, "cached_files"},
       {"cached reads", {FEATURE_CACHED_READS}, "cached_files"},
       {"  of part of a file", {FEATURE_CACHED_READS, FEATURE_CACHESTAT}, "cached_files"},
       {"files on the ring", {FEATURE_RING, FEATURE_FILE_FACTS}, "ring_files"},

@@ -46,10 +46,8 @@ struct fs_state {
   bool tries_inline;
   uint64_t budget_turn; /* the turn in which the loop last made an inline call, */
   size_t spent;         /* and what those of that turn cost */
-  unsigned opens_to_probe;
-  int direct_fd;                       /* the last that a read found to be O_DIRECT, plus one */
-  uint64_t root_mount, root_expiry_ns; /* see inline_path.c */
-  struct survey survey;                /* for the call that is being routed */
+  int direct_fd;        /* the last that a read found to be O_DIRECT, plus one */
+  struct survey survey; /* for the call that is being routed */
 };
 
 /* trust.c: what the process knows about files and mounts. Any thread may use it. */
@@ -59,7 +57,8 @@ enum fact {
   FACT_SURVEYED_LATELY,
   FACT_CACHED, /* all of its pages are in memory */
   FACT_MAPPED, /* its block map is */
-  FACT_OPENS_AT_ONCE,
+  /* Of a kind of call on a file: */
+  FACT_WAS_QUICK,
   /* Of a kind of call on a mount: */
   FACT_BANNED,
   FACT_SUSPECT,
@@ -72,7 +71,7 @@ bool fact_holds(uint64_t subject, enum fact fact, uint64_t now_ns);
 /* It differs once the file has changed. `about` was asked for with KEY_MASK. */
 enum { KEY_MASK = STATX_TYPE | STATX_INO | STATX_CTIME };
 uint64_t file_key(const struct statx *about);
-uint64_t call_key(uint64_t mount, enum inline_call call);
+uint64_t call_key(uint64_t mount_or_file, enum inline_call call);
 
 /* position.c: whether nobody else can be holding the lock on an fd's position. */
 void position_claim(const gyre_loop *loop, int fd);
@@ -98,8 +97,11 @@ bool asks_for_survey(gyre_loop *loop, int fd, const struct file_view *view, uint
 unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size);
 
 /* page_cache.c */
+/* Counting pages takes 25 ns each. For more bytes than these, a survey does it. */
+enum { QUICK_COUNT_BYTES = 256 << 10 };
 enum residency { RESIDENT, NOT_RESIDENT, RESIDENCY_UNKNOWN };
 enum residency pages_are_cached(int fd, uint64_t start, uint64_t end);
+bool pages_are_clean(int fd, uint64_t size);
 bool pages_are_swapped(int fd, uint64_t start, uint64_t end);
 
 /* inline.c */

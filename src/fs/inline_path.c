@@ -4,14 +4,11 @@
 #include <linux/openat2.h>
 #include <sys/syscall.h>
 
-enum { PROBES_AFTER_A_MISS = 64, ROOT_TRUST_NS = NS_PER_MS };
+/* By then the kernel has long written a change to the disk. */
+enum { SETTLED_S = 600 };
 
-/* Linux 7.2's OPENAT2_REGULAR. Older kernels refuse it with EINVAL. */
-#define OPEN_REGULAR (1ULL << 32)
-
-static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t flags,
-                       uint64_t resolve) {
-  struct open_how how = {.flags = flags, .resolve = resolve | RESOLVE_CACHED};
+static int open_cached(gyre_loop *loop, int dir_fd, const char *path, int flags) {
+  struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_CACHED};
   loop->counters.io_calls++;
   return (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
 }
@@ -31,14 +28,28 @@ static int view_fd(struct attempt *attempt, int fd, unsigned mask, struct file_v
 /* O_PATH finds the file without opening it, so a FIFO or a device does not notice. */
 static int view_path(struct attempt *attempt, int dir_fd, const char *path, int flags,
                      unsigned mask, struct file_view *view) {
-  int fd =
-      trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags | O_PATH | O_CLOEXEC, 0));
+  int fd = trusted(open_cached(attempt->loop, dir_fd, path, flags | O_PATH | O_CLOEXEC));
   if (fd < 0)
     return fd;
   int error = view_fd(attempt, fd, mask, view);
   attempt->loop->counters.io_calls++;
   close(fd);
   return error;
+}
+
+/* Whether a worker has made this call without sleeping, since the file last changed. */
+static bool was_quick(const struct attempt *attempt, const struct file_view *view) {
+  uint64_t file = file_key(&view->about);
+  if (fact_holds(call_key(file, attempt->call), FACT_WAS_QUICK, attempt->start_ns))
+    return true;
+  attempt_asks_for_quick_call(attempt, view->mount, file);
+  return false;
+}
+
+/* Anyone else's rights may be in an ACL that is still on the disk. */
+static bool is_owner(const struct attempt *attempt, const struct file_view *view) {
+  attempt->loop->counters.io_calls++;
+  return view->about.stx_uid == (attempt->call == CALL_ACCESS ? getuid() : geteuid());
 }
 
 /* ---- Stat ---- */
@@ -65,8 +76,9 @@ bool fs_try_examine(gyre_loop *loop, const gyre_request *request, gyre_job *job,
   struct file_view view;
   if (!attempt_begin(&attempt, loop, CALL_ACCESS))
     return false;
-  int error = view_path(&attempt, request->fd, request->path, 0, 0, &view);
-  bool is_cached = error == -ENOENT || (!error && !(view.mount_flags & MOUNT_LAYERED));
+  int error = view_path(&attempt, request->fd, request->path, 0, KEY_MASK | STATX_UID, &view);
+  bool is_cached = error == -ENOENT || (!error && !(view.mount_flags & MOUNT_LAYERED) &&
+                                        (is_owner(&attempt, &view) || was_quick(&attempt, &view)));
   if (is_cached)
     run(job);
   attempt_end(&attempt, 0);
@@ -75,65 +87,21 @@ bool fs_try_examine(gyre_loop *loop, const gyre_request *request, gyre_job *job,
 
 /* ---- Open and close ---- */
 
-/* Those of overlayfs are passed on to a layer, which only a worker's call can vouch for. XFS reads
- * ahead in a directory as it is opened. */
+/* overlayfs passes an open on to a layer, encryption and verity read what they need for the file,
+ * and XFS reads ahead in a directory. */
 static bool opens_at_once(const struct attempt *attempt, const struct file_view *view) {
-  if (!S_ISREG(view->about.stx_mode))
-    return false;
-  if (!(view->mount_flags & MOUNT_LAYERED))
-    return true;
-  uint64_t file = file_key(&view->about);
-  if (fact_holds(file, FACT_OPENS_AT_ONCE, attempt->start_ns))
-    return true;
-  if (attempt->call == CALL_OPEN)
-    attempt_asks_for_quick_call(attempt, view->mount, file);
-  return false;
-}
-
-/* Its key if every file on it opens at once, or else 0. */
-static uint64_t plain_mount_of(gyre_loop *loop, int dir_fd, const char *path) {
-  struct file_view view;
-  return view_file(loop, dir_fd, path, 0, &view) &&
-                 (view.mount_flags & (MOUNT_LOCAL | MOUNT_LAYERED)) == MOUNT_LOCAL
-             ? view.mount
-             : 0;
-}
-
-static uint64_t first_mount_of(const struct attempt *attempt, int dir_fd, const char *path) {
-  struct fs_state *state = &attempt->loop->fs;
-  if (path[0] != '/')
-    return plain_mount_of(attempt->loop, dir_fd, "");
-  if (attempt->start_ns >= state->root_expiry_ns) {
-    state->root_mount = plain_mount_of(attempt->loop, AT_FDCWD, "/");
-    state->root_expiry_ns = attempt->start_ns + ROOT_TRUST_NS;
-  }
-  return state->root_mount;
-}
-
-/* Opens without looking first, where the kernel can promise a regular file on a mount that we know:
- * the one where the path starts. A loop whose files are elsewhere tries this only now and then. */
-static int open_directly(struct attempt *attempt, int dir_fd, const char *path, int flags) {
-  gyre_loop *loop = attempt->loop;
-  if (loop->fs.opens_to_probe > 0) {
-    loop->fs.opens_to_probe--;
-    return -EAGAIN;
-  }
-  int fd = -EXDEV;
-  uint64_t mount = first_mount_of(attempt, dir_fd, path);
-  if (mount && attempt_admits(attempt, mount))
-    fd = open_cached(loop, dir_fd, path, (unsigned)flags | OPEN_REGULAR, RESOLVE_NO_XDEV);
-  if (fd == -EXDEV || fd == -EINVAL)
-    loop->fs.opens_to_probe = PROBES_AFTER_A_MISS;
-  loop->fs.survey.questions = 0; /* they may not be about the file's mount */
-  return trusted(fd);
+  bool is_plain = !(view->mount_flags & MOUNT_LAYERED) &&
+                  !(view->about.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
+  return S_ISREG(view->about.stx_mode) &&
+         ((is_plain && is_owner(attempt, view)) || was_quick(attempt, view));
 }
 
 static int open_after_probing(struct attempt *attempt, int dir_fd, const char *path, int flags) {
   struct file_view view;
-  int error = view_path(attempt, dir_fd, path, flags & O_NOFOLLOW, KEY_MASK, &view);
+  int error = view_path(attempt, dir_fd, path, flags & O_NOFOLLOW, KEY_MASK | STATX_UID, &view);
   if (error || !opens_at_once(attempt, &view))
     return error ? error : -EAGAIN;
-  return trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags, 0));
+  return trusted(open_cached(attempt->loop, dir_fd, path, flags));
 }
 
 int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
@@ -142,9 +110,7 @@ int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
   if ((flags & ~harmless) != O_RDONLY || !attempt_begin(&attempt, loop, CALL_OPEN))
     return -EAGAIN;
   /* O_NONBLOCK covers a lease on the file, and a FIFO that takes its place after the probe. */
-  int fd = open_directly(&attempt, dir_fd, path, flags | O_NONBLOCK);
-  if (fd == -EAGAIN)
-    fd = open_after_probing(&attempt, dir_fd, path, flags | O_NONBLOCK);
+  int fd = open_after_probing(&attempt, dir_fd, path, flags | O_NONBLOCK);
   if (fd >= 0)
     position_claim(loop, fd);
   if (fd >= 0 && !(flags & O_NONBLOCK)) {
@@ -154,14 +120,27 @@ int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
   return (int)attempt_end(&attempt, fd);
 }
 
+/* Once a file has been truncated, its next close starts to write its dirty pages, even a reader's.
+ * The close of a file on overlayfs is passed on to a layer. */
+static bool close_writes_nothing(const struct attempt *attempt, int fd,
+                                 const struct file_view *view) {
+  if (view->mount_flags & MOUNT_LAYERED)
+    return was_quick(attempt, view);
+  if (S_ISDIR(view->about.stx_mode) || (view->mount_flags & MOUNT_IN_MEMORY) ||
+      time(NULL) - view->about.stx_ctime.tv_sec > SETTLED_S || was_quick(attempt, view))
+    return true;
+  attempt->loop->counters.io_calls++;
+  return view->about.stx_size <= QUICK_COUNT_BYTES && pages_are_clean(fd, view->about.stx_size);
+}
+
 /* The last close of a deleted file frees its blocks, and that of a written one may flush it. */
 static bool closes_at_once(struct attempt *attempt, int fd) {
   struct file_view view;
-  if (view_fd(attempt, fd, KEY_MASK | STATX_NLINK, &view) != 0 || view.about.stx_nlink == 0)
-    return false;
-  bool is_plain_directory = S_ISDIR(view.about.stx_mode) && !(view.mount_flags & MOUNT_LAYERED);
-  return (is_plain_directory || opens_at_once(attempt, &view)) &&
-         (status_flags(attempt->loop, fd) & O_ACCMODE) == O_RDONLY;
+  return view_fd(attempt, fd, KEY_MASK | STATX_NLINK | STATX_SIZE, &view) == 0 &&
+         view.about.stx_nlink > 0 &&
+         (S_ISREG(view.about.stx_mode) || S_ISDIR(view.about.stx_mode)) &&
+         (status_flags(attempt->loop, fd) & O_ACCMODE) == O_RDONLY &&
+         close_writes_nothing(attempt, fd, &view);
 }
 
 int gyre_try_close(gyre_loop *loop, int fd) {

@@ -12,8 +12,6 @@
 
 enum { SECTOR_BYTES = 512 };
 enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
-/* Counting cached pages takes 25 ns each. For a longer rest of a file, a survey does it. */
-enum { SHORT_REST_BYTES = 256 << 10 };
 
 struct read {
   struct attempt attempt;
@@ -61,7 +59,7 @@ static bool rest_is_cached(const struct read *read, uint64_t start) {
   gyre_loop *loop = read->attempt.loop;
   uint64_t size = read->view.about.stx_size;
   uint64_t end = end_of(read, start);
-  bool is_short = size - end <= SHORT_REST_BYTES;
+  bool is_short = size - end <= QUICK_COUNT_BYTES;
   loop->counters.io_calls++;
   enum residency residency = pages_are_cached(read->fd, start, is_short ? size : end);
   if (residency == NOT_RESIDENT || (residency == RESIDENT && is_short))

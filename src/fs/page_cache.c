@@ -22,6 +22,11 @@ enum residency pages_are_cached(int fd, uint64_t start, uint64_t end) {
   return counts.cached > (end - 1) / page - start / page ? RESIDENT : NOT_RESIDENT;
 }
 
+bool pages_are_clean(int fd, uint64_t size) {
+  struct page_counts counts;
+  return count_pages(fd, 0, size, &counts) && counts.dirty == 0;
+}
+
 bool pages_are_swapped(int fd, uint64_t start, uint64_t end) {
   struct page_counts counts;
   return start < end && count_pages(fd, start, end, &counts) && counts.evicted > 0;

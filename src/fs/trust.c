@@ -23,8 +23,8 @@ uint64_t file_key(const struct statx *about) {
              about->stx_ctime.tv_nsec);
 }
 
-uint64_t call_key(uint64_t mount, enum inline_call call) {
-  return mix(mix(0, mount), call);
+uint64_t call_key(uint64_t mount_or_file, enum inline_call call) {
+  return mix(mix(0, mount_or_file), call);
 }
 
 static _Atomic uint64_t *place_of(uint64_t hash) {
@@ -44,6 +44,6 @@ bool fact_holds(uint64_t subject, enum fact fact, uint64_t now_ns) {
   uint64_t hash = mix(subject, fact);
   uint64_t entry = atomic_load_explicit(place_of(hash), memory_order_relaxed);
   uint32_t left_ms = (uint32_t)entry - (uint32_t)(now_ns / NS_PER_MS);
-  uint64_t longest_ns = fact < FACT_OPENS_AT_ONCE ? TRUST_NS : LONG_TRUST_NS;
+  uint64_t longest_ns = fact < FACT_WAS_QUICK ? TRUST_NS : LONG_TRUST_NS;
   return entry >> 32 == hash >> 32 && left_ms > 0 && left_ms <= 2 * longest_ns / NS_PER_MS;
 }

@@ -30,11 +30,14 @@ static bool close_is_quick(int fd) {
 /* The number is free from here on, so the close happens now or not on this thread at all. */
 static void start_close(gyre_loop *loop, gyre_op *op) {
   int fd = op->request.fd;
+  route_begin(loop, &op->request);
   ssize_t result = close_is_quick(fd) ? call_blocking(&op->request) : gyre_try_close(loop, fd);
-  if (result == -EAGAIN)
-    route_to_pool(loop, op);
-  else
+  if (result != -EAGAIN) {
     op_finish(loop, op, result);
+    return;
+  }
+  route_attach_survey(loop, &op->job, &op->request, &op->result);
+  route_to_pool(loop, op);
 }
 
 static void release_and_close(gyre_loop *loop, gyre_op *op) {

@@ -217,7 +217,7 @@ void route_begin(gyre_loop *loop, const gyre_request *request);
 ssize_t route_try_inline(gyre_loop *loop, gyre_request *request);
 void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo);
 void route_to_pool(gyre_loop *loop, gyre_op *op);
-/* For a job that goes to the pool without an operation. */
+/* For a job that goes to the pool without route_to_backend. */
 void route_attach_survey(gyre_loop *loop, gyre_job *job, const gyre_request *request,
                          const ssize_t *result);
 void route_complete(gyre_loop *loop, gyre_op *op, ssize_t result);

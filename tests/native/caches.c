@@ -33,6 +33,9 @@ static void begin_with_file(int block_count) {
   use_caches();
   require_local_disk();
   write_blocks("file", block_count);
+  int fd = open_file("file", O_RDONLY);
+  assert_ok(fsync(fd));
+  close(fd);
   settle_atime("file");
 }
 
@@ -137,6 +140,22 @@ TEST(a_read_that_would_update_the_atime_is_declined) {
   close_both(fds);
 }
 
+/* A truncate makes the next close write the file out. */
+TEST(a_readers_close_of_a_dirty_file_needs_a_worker_until_one_was_quick) {
+  begin_with_file(1);
+  int writer = open_file("file", O_WRONLY | O_TRUNC);
+  assert_int_equal(write(writer, blocks, sizeof blocks), sizeof blocks);
+  struct call call = {0};
+  int fd, pooled = 0;
+  for (; fd = open_file("file", O_RDONLY), gyre_try_close(loop, fd) == -EAGAIN; pooled++) {
+    assert_true(pooled < 1000);
+    assert_ok(gyre_close(loop, &call.op, fd, record));
+    assert_ok(result_of(&call));
+  }
+  assert_true(pooled > 0);
+  close(writer);
+}
+
 static void do_nothing(void) {
 }
 
@@ -234,7 +253,7 @@ TEST(a_number_that_is_reused_for_direct_reads_is_found_out) {
   close(fd);
 }
 
-/* ---- Mounts ---- */
+/* ---- What only root can set up ---- */
 
 static void require_admin(void) {
   int fd = fanotify_init(FAN_CLASS_CONTENT, O_RDONLY);
@@ -243,6 +262,21 @@ static void require_admin(void) {
     return;
   fixture_end();
   skip();
+}
+
+TEST(another_users_file_is_opened_by_a_worker_until_one_was_quick) {
+  require_admin();
+  begin_with_file(1);
+  assert_ok(chown("file", 1, 1));
+  struct call call = {0};
+  int fd, pooled = 0;
+  for (; (fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY)) == -EAGAIN; pooled++) {
+    assert_true(pooled < 1000);
+    assert_ok(gyre_openat(loop, &call.op, AT_FDCWD, "file", O_RDONLY, 0, record));
+    assert_ok(close((int)result_of(&call)));
+  }
+  assert_true(pooled > 0);
+  assert_ok(gyre_try_close(loop, fd));
 }
 
 static int scanner;

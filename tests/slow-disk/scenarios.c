@@ -405,6 +405,23 @@ static void read_at_shared_position(void) {
   close_file(fd);
 }
 
+/* After a truncate, the next close of any fd writes the file out. */
+static void close_beside_writer(void) {
+  int writer;
+  CHECK(writer = open("log", O_WRONLY | O_CREAT, 0600));
+  CHECK(write(writer, blocks, BLOCK));
+  CHECK(fsync(writer));
+  int fd = open_file("log", O_RDONLY);
+  CHECK(ftruncate(writer, 0));
+  for (int i = 0; i < 4; i++)
+    CHECK(write(writer, blocks, sizeof blocks));
+  begin_holding();
+  close_file(fd);
+  run_request((struct request){.kind = FSYNC, .fd = writer});
+  end_holding();
+  close(writer);
+}
+
 /* As in a container whose image is fetched on demand: the lower layer's server is the disk. */
 static void read_through_overlay(void) {
   char options[256];
@@ -463,6 +480,7 @@ static const struct scenario {
     {"read-cached-atime-due", read_cached_with_atime_due},
     {"read-shared-position", read_at_shared_position},
     {"read-overlay", read_through_overlay},
+    {"close-beside-writer", close_beside_writer},
     {"write-cold", overwrite_cold},
     {"write-new-blocks", write_new_blocks},
     {"write-mtime-due", write_with_mtime_due},

@@ -257,6 +257,47 @@ TEST(a_filter_may_come_on_top_of_an_inherited_one) {
   run_on_auto_and_epoll(inherit_one_and_add_another);
 }
 
+static void forbid_the_ring(void) {
+  const unsigned calls[] = {SYS_io_uring_enter, SYS_io_uring_register};
+  install_filter(calls, COUNT_OF(calls), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+}
+
+static void on_write(uv_fs_t *request) {
+  assert_int_equal(request->result, BLOCK_BYTES);
+  uv_fs_req_cleanup(request);
+}
+
+/* libuv enters a ring of its own only to change what it watches. */
+static void forbid_the_ring_during_writes(void) {
+  uv_fs_t writes[3];
+  assert_ok(uv_loop_init(&own));
+  use_file(O_RDONLY | O_DIRECT);
+  int fd = open_direct("file", O_WRONLY);
+  memset(block, 1, sizeof block);
+  for (size_t i = 0; i < COUNT_OF(writes); i++)
+    assert_ok(uv_fs_write(&own, &writes[i], fd, &(uv_buf_t){block, sizeof block}, 1, 0, on_write));
+  forbid_the_ring();
+  assert_ok(uv_run(&own, UV_RUN_DEFAULT));
+  use_file(O_RDONLY | O_DIRECT);
+}
+
+TEST(hazard_28_a_filter_that_kills_for_the_ring_may_come_while_it_works) {
+  run_on_auto_and_epoll(forbid_the_ring_during_writes);
+}
+
+static void inherit_a_ban_on_looking(void) {
+  const unsigned calls[] = {SYS_wait4, SYS_openat2, SYS_preadv2};
+  assert_ok(setenv("GYRE_BACKEND", "epoll", 1));
+  assert_ok(setenv("GYRE_OPTIONS", "cached_files=0", 1));
+  install_filter(calls, COUNT_OF(calls), SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_ALLOW);
+  run_again("work");
+}
+
+TEST(epoll_without_cached_files_tries_nothing_out) {
+  write_blocks("file", 2);
+  run_in_child(inherit_a_ban_on_looking);
+}
+
 static void refuse_statx(void) {
   forbid(SYS_statx, action);
 }

@@ -26,6 +26,8 @@ static unsigned publish_entries(struct ring *ring, unsigned *flags) {
 
 /* Passing faults count as success. */
 static int enter(struct ring *ring, unsigned flags, int64_t timeout_ns, const sigset_t *mask) {
+  if (ring_check_sandbox(ring) != 0)
+    return ring->error = -EPERM;
   unsigned count = publish_entries(ring, &flags);
   struct __kernel_timespec timeout = {timeout_ns / NS_PER_S, timeout_ns % NS_PER_S};
   struct io_uring_getevents_arg extra = {.sigmask = (uintptr_t)mask,

@@ -105,7 +105,7 @@ struct ring {
 int ring_configure(struct ring *ring);
 int ring_create(struct ring *ring);
 void ring_destroy(struct ring *ring);
-/* -EPERM if io_uring_register, which libuv never calls, might now be fatal. */
+/* -EPERM if the ring yields to filters, and a syscall on it might now be fatal. */
 int ring_check_sandbox(const struct ring *ring);
 int ring_claim(struct ring *ring);
 bool ring_is_claimed(const struct ring *ring);

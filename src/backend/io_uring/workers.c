@@ -28,6 +28,8 @@ bool may_need_worker(const struct request_type *type, const gyre_request *reques
 
 /* Returns the limit that held before, or 0 if it could not be changed. */
 static unsigned set_limit(struct ring *ring, unsigned limit) {
+  if (ring_check_sandbox(ring) != 0)
+    return 0;
   unsigned limits[2] = {limit, 0}; /* of those for regular files, and no change to the others */
   ring->host->counters->backend_calls++;
   return io_uring_register_iowq_max_workers(&ring->uring, limits) == 0 ? limits[0] : 0;
