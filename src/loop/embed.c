@@ -18,9 +18,9 @@
 #include <sys/timerfd.h>
 #include <unistd.h>
 
-static int control(const gyre_loop *loop, int operation, int fd) {
+static int control(int set_fd, int operation, int fd) {
   struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-  return (int)or_errno(epoll_ctl(loop->embed.fd, operation, fd, &event));
+  return (int)or_errno(epoll_ctl(set_fd, operation, fd, &event));
 }
 
 static int embed_attach(gyre_loop *loop) {
@@ -30,7 +30,9 @@ static int embed_attach(gyre_loop *loop) {
     return fd;
   loop->embed.backend_fd = fd;
   loop->embed.has_backend = loop->embed.is_published = false;
-  return loop->fds.side ? control(loop, EPOLL_CTL_ADD, loop->fds.side_fd) : 0;
+  int error = loop->fds.side ? control(loop->embed.fd, EPOLL_CTL_ADD, loop->fds.side_fd) : 0;
+  loop->embed.is_attached = !error;
+  return error;
 }
 
 /* The side set, which is in the embedder's already, has become the backend. */
@@ -53,7 +55,7 @@ static bool set_timer_fd(gyre_loop *loop, uint64_t deadline_ns) {
     return false;
   if (embed->timer_fd < 0 &&
       ((embed->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0 ||
-       control(loop, EPOLL_CTL_ADD, embed->timer_fd) != 0))
+       control(loop->embed.fd, EPOLL_CTL_ADD, embed->timer_fd) != 0))
     return false;
   const struct itimerspec when = {.it_value = timespec_of((int64_t)deadline_ns)};
   return timerfd_settime(embed->timer_fd, TFD_TIMER_ABSTIME, &when, NULL) == 0;
@@ -65,7 +67,7 @@ static bool publish_deadline(gyre_loop *loop, uint64_t deadline_ns) {
     return true;
   bool is_set = set_timer_fd(loop, deadline_ns);
   if (!is_set && loop->embed.timer_fd >= 0) {
-    control(loop, EPOLL_CTL_DEL, loop->embed.timer_fd); /* a child may have a copy */
+    control(loop->embed.fd, EPOLL_CTL_DEL, loop->embed.timer_fd); /* a child may have a copy */
     close_if_open(&loop->embed.timer_fd);
   }
   loop->embed.timer_ns = is_set ? deadline_ns : 0;
@@ -96,35 +98,53 @@ static void set_waiting(gyre_loop *loop, bool waits) {
 
 void embed_close(gyre_loop *loop) {
   set_waiting(loop, false);
-  close_if_open(&loop->embed.fd);
+  int fd = atomic_exchange(&loop->embed.fd, -1);
+  close_if_open(&fd);
+  loop->embed.is_attached = false;
   close_if_open(&loop->embed.timer_fd);
   close_if_open(&loop->thread.embedder_fd);
   loop->embed.timer_ns = 0;
   loop->thread.embedder_signalled = false;
 }
 
+/* A run on another thread takes no notice of the set until `embed.fd` is stored. The set starts out
+ * readable, which asks for the run that fills it. */
 static int embed_open(gyre_loop *loop) {
-  if ((loop->embed.fd = epoll_create1(EPOLL_CLOEXEC)) < 0 ||
-      (loop->thread.embedder_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) < 0)
-    return -errno;
-  int error = control(loop, EPOLL_CTL_ADD, loop->thread.embedder_fd);
-  return error ? error : embed_attach(loop);
+  int fd = epoll_create1(EPOLL_CLOEXEC);
+  int signal_fd = fd < 0 ? -1 : eventfd(1, EFD_CLOEXEC | EFD_NONBLOCK);
+  int error = signal_fd < 0 ? -errno : control(fd, EPOLL_CTL_ADD, signal_fd);
+  if (error) {
+    close_if_open(&fd);
+    close_if_open(&signal_fd);
+    return error;
+  }
+  loop->thread.embedder_fd = signal_fd;
+  loop->thread.embedder_signalled = true;
+  loop->embed.fd = fd;
+  return 0;
+}
+
+/* A thread that only waits must leave the loop alone. */
+static int open_and_fill(gyre_loop *loop) {
+  int error = embed_open(loop);
+  if (error || !pthread_equal(loop->run.thread, pthread_self()) || loop->run.running)
+    return error;
+  if ((error = embed_attach(loop)))
+    embed_close(loop);
+  else if (embed_publish(loop) != 0) /* a run reports a backend that has broken */
+    embedder_signal(loop);
+  return error;
 }
 
 int gyre_loop_fd(gyre_loop *loop) {
   int error = ensure_backend(loop);
-  if (error || loop->embed.fd >= 0)
-    return error ? error : loop->embed.fd;
-  if ((error = embed_open(loop))) {
-    embed_close(loop);
+  if (error)
     return error;
-  }
-  /* A thread that only waits must leave the loop alone, so it asks for a run instead. A run also
-   * reports a backend that has broken. */
-  if (loop->run.running || !pthread_equal(loop->run.thread, pthread_self()) ||
-      embed_publish(loop) != 0)
-    embedder_signal(loop);
-  return loop->embed.fd;
+  lock_run_thread(loop);
+  if (loop->embed.fd < 0)
+    error = open_and_fill(loop);
+  unlock_run_thread(loop);
+  return error ? error : loop->embed.fd;
 }
 
 /* ---- Runs ---- */
@@ -160,7 +180,8 @@ static int publish_backend(gyre_loop *loop, bool had_work) {
     if (has_work) /* nothing else would announce its end */
       embedder_signal(loop);
   } else if (has_work != loop->embed.has_backend) {
-    int error = control(loop, has_work ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, loop->embed.backend_fd);
+    int error =
+        control(loop->embed.fd, has_work ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, loop->embed.backend_fd);
     if (error)
       return error;
     loop->embed.has_backend = has_work;
@@ -199,6 +220,8 @@ static bool has_callbacks(const gyre_loop *loop) {
 int embed_publish(gyre_loop *loop) {
   if (!has_own_backend(loop))
     return 0;
+  if (!loop->embed.is_attached && embed_attach(loop) != 0)
+    return 0; /* the fd is still readable, so the next run tries again */
   eventfd_t count;
   set_waiting(loop, false);
   if (loop->thread.embedder_signalled)

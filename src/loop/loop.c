@@ -31,8 +31,8 @@ static void init_state(gyre_loop *loop) {
   wheel_init(&loop->time.wheel);
   loop->thread.async_round.kind = SOURCE_ASYNC;
   loop->fds.first_dirty = loop->fds.last_dirty = -1;
-  loop->fds.side_fd = loop->embed.fd = loop->thread.embedder_fd = loop->thread.mailbox.fd = -1;
-  loop->embed.timer_fd = -1;
+  loop->fds.side_fd = loop->thread.embedder_fd = loop->thread.mailbox.fd = -1;
+  loop->embed.fd = loop->embed.timer_fd = -1;
   loop->run.thread = pthread_self();
 }
 

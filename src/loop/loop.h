@@ -5,11 +5,13 @@
 #include "base/base.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 
 struct run_state {
   bool running, stopping;
-  bool destroys_loop;    /* when the outermost run returns */
-  pthread_t thread;      /* the last to make or run the loop */
+  bool destroys_loop; /* when the outermost run returns */
+  pthread_t thread;   /* the last to make or run the loop */
+  _Atomic uint64_t thread_lock;
   uintptr_t stack_floor; /* the outermost run's callbacks have their frames below this */
   gyre_link round;       /* the hooks that its phase has yet to call */
   gyre_link *round_home; /* the list that those came from, or NULL */
@@ -21,8 +23,9 @@ struct run_state {
 };
 
 struct embed_state {
-  int fd; /* -1 until it is asked for */
+  atomic_int fd; /* -1 until it is asked for */
   int backend_fd;
+  bool is_attached;  /* `backend_fd` is known, and the side set is in the set */
   bool has_backend;  /* `backend_fd` is in the set */
   bool is_published; /* at least once */
   int timer_fd;      /* -1 until there is a timer */
@@ -38,6 +41,9 @@ void fall_back_to_epoll(gyre_loop *loop, const char *cause);
 int recover_backend(gyre_loop *loop, int error);
 
 /* run.c */
+/* While this is held, no run begins on a thread other than `run.thread`. */
+void lock_run_thread(gyre_loop *loop);
+void unlock_run_thread(gyre_loop *loop);
 bool must_not_wait(const gyre_loop *loop);
 /* Also ends a run that an exception or a longjmp has left, if the caller's frame shows that. */
 bool is_inside_run(gyre_loop *loop, const void *frame);

@@ -2,6 +2,7 @@
 #include "state.h"
 
 #include <alloca.h>
+#include <sched.h>
 
 enum { PENDING_ROUNDS = 8 };
 /* A run keeps the first of these free on the stack. The second is less than any stack. */
@@ -149,14 +150,28 @@ bool is_inside_run(gyre_loop *loop, const void *frame) {
   return loop->run.running;
 }
 
+/* The lock holds the fork epoch, so a child does not wait for a thread of its parent. */
+void lock_run_thread(gyre_loop *loop) {
+  uint64_t held = fork_epoch() + 1;
+  while (atomic_exchange(&loop->run.thread_lock, held) == held)
+    sched_yield();
+}
+
+void unlock_run_thread(gyre_loop *loop) {
+  atomic_store(&loop->run.thread_lock, 0);
+}
+
 int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
   bool nested = is_inside_run(loop, __builtin_frame_address(0));
+  if (!nested && UNLIKELY(!pthread_equal(loop->run.thread, pthread_self()))) {
+    lock_run_thread(loop);
+    loop->run.thread = pthread_self();
+    unlock_run_thread(loop);
+  }
   if (UNLIKELY(loop->ops.jobs.count > 0))
     file_jobs_claim(loop);
-  if (!nested) {
+  if (!nested)
     loop->run.stack_floor = (uintptr_t)alloca(STACK_MARGIN_BYTES);
-    loop->run.thread = pthread_self();
-  }
   loop->run.running = true;
   int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
   loop->run.running = nested;

@@ -2,6 +2,7 @@
 #include "tools.h"
 
 #include <poll.h>
+#include <pthread.h>
 
 static int fds[2];
 static int loop_fd;
@@ -170,6 +171,45 @@ TEST(the_fd_announces_wake_ups_and_jobs) {
   }
   gyre_async_stop(loop, &async);
   gyre_pool_shutdown();
+}
+
+static atomic_bool has_started, has_asked;
+static int run_result;
+
+static void *ask_for_the_fd(void *unused UNUSED) {
+  while (!has_started)
+    sched_yield();
+  loop_fd = gyre_loop_fd(loop);
+  has_asked = true;
+  return NULL;
+}
+
+static void *run_until_asked(void *unused UNUSED) {
+  has_started = true;
+  do
+    run_result = gyre_run(loop, GYRE_RUN_NOWAIT);
+  while (run_result == 1 && !has_asked);
+  return NULL;
+}
+
+TEST(the_fd_may_first_be_asked_for_while_another_thread_runs_the_loop) {
+  uint64_t end_ns = clock_ns() + 300 * MS;
+  for (int round = 0; round < 2 || clock_ns() < end_ns; round++) {
+    void *(*const parts[])(void *) = {ask_for_the_fd, run_until_asked};
+    pthread_t thread;
+    use_loop_with((gyre_options){0});
+    gyre_async_start(loop, &async, count_async);
+    has_started = has_asked = false;
+    assert_ok(pthread_create(&thread, NULL, parts[round % 2], NULL));
+    parts[1 - round % 2](NULL);
+    assert_ok(pthread_join(thread, NULL));
+    assert_int_equal(run_result, 1);
+    assert_int_equal(loop_fd, gyre_loop_fd(loop));
+    settle();
+    gyre_async_send(&async);
+    await_events(loop_fd, POLLIN);
+    gyre_async_stop(loop, &async);
+  }
 }
 
 TEST(one_loop_can_watch_another) {
