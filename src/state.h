@@ -68,6 +68,11 @@ static inline bool has_ready(const gyre_loop *loop) {
          !gyre_list_empty(&loop->dispatching);
 }
 
+/* A loop that a callback has destroyed forgets its sources, which may have been freed since. */
+static inline gyre_link *next_to_call(const gyre_loop *loop, gyre_link *sources) {
+  return UNLIKELY(loop->run.destroys_loop) ? NULL : gyre_list_pop(sources);
+}
+
 static inline bool source_active(const gyre_source *source) {
   return (source->flags & SOURCE_ACTIVE) != 0;
 }

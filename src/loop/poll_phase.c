@@ -209,7 +209,7 @@ COMPILED_TWICE void dispatch(gyre_loop *loop, gyre_source *source) {
 }
 
 COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
-  for (gyre_link *link; (link = gyre_list_pop(&loop->dispatching));) {
+  for (gyre_link *link; (link = next_to_call(loop, &loop->dispatching));) {
     gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
     bool is_job = source->kind == SOURCE_JOB;
     if (source->kind == SOURCE_ASYNC && async_round_follows_jobs(loop)) {
@@ -222,12 +222,14 @@ COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
       OBSERVE_CALL(observed, loop, source, dispatch(loop, source));
     loop->counters.events++;
     loop->counters.events_waiting += !slept;
-    if (is_job && async_round_is_owed(loop))
+    if (is_job && !loop->run.destroys_loop && async_round_is_owed(loop))
       (observed ? run_asyncs_observed : run_asyncs)(loop);
   }
 }
 
 COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
+  if (UNLIKELY(loop->run.destroys_loop))
+    return 0;
   int error = 0;
   if (UNLIKELY(!has_own_backend(loop)))
     error = attach_backend(loop);

@@ -32,11 +32,11 @@ static void end_round(gyre_loop *loop, const gyre_link *round) {
 }
 
 COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) {
-  if (!has(hooks))
+  if (!has(hooks) || loop->run.destroys_loop)
     return;
   gyre_link on_stack;
   gyre_link *round = begin_round(loop, hooks, &on_stack);
-  for (gyre_link *link; (link = gyre_list_pop(round));) {
+  for (gyre_link *link; (link = next_to_call(loop, round));) {
     gyre_hook *hook = hook_of(link);
     gyre_list_append(hooks, link);
     OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
@@ -45,13 +45,13 @@ COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) 
 }
 
 COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) {
-  if (!has(tasks))
+  if (!has(tasks) || loop->run.destroys_loop)
     return;
   gyre_link on_stack;
   gyre_link *round = begin_round(loop, tasks, &on_stack);
   if (tasks == &loop->run.closing && loop->ops.released)
     run_released_ops(loop);
-  for (gyre_link *link; (link = gyre_list_pop(round));) {
+  for (gyre_link *link; (link = next_to_call(loop, round));) {
     gyre_hook *hook = hook_of(link);
     source_deactivate(loop, &hook->source);
     OBSERVE_CALL(observed, loop, &hook->source, hook->callback(loop, hook));
@@ -60,9 +60,11 @@ COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) 
 }
 
 COMPILED_TWICE void run_timers(gyre_loop *loop, bool observed) {
+  if (UNLIKELY(loop->run.destroys_loop))
+    return;
   gyre_update_time(loop);
   wheel_expire(&loop->time.wheel, loop->time.now_ns);
-  for (gyre_link *link; (link = gyre_list_pop(&loop->time.wheel.due));) {
+  for (gyre_link *link; (link = next_to_call(loop, &loop->time.wheel.due));) {
     gyre_timer *timer = GYRE_CONTAINER_OF(link, gyre_timer, source.link);
     source_deactivate(loop, &timer->source);
     OBSERVE_CALL(observed, loop, &timer->source, timer->callback(loop, timer));
@@ -94,7 +96,7 @@ COMPILED_TWICE int run_turn(gyre_loop *loop, gyre_run_mode mode, bool observed) 
   PHASE(CHECK, run_hooks(loop, &loop->run.check, observed));
   PHASE(CLOSE, run_tasks(loop, &loop->run.closing, observed));
   PHASE(TIMERS, run_timers(loop, observed));
-  if (CHECKS_INVARIANTS)
+  if (CHECKS_INVARIANTS && !loop->run.destroys_loop)
     check_invariants(loop);
   return 0;
 }
@@ -117,7 +119,7 @@ COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
     if (mode != GYRE_RUN_DEFAULT)
       break;
   }
-  loop->run.stopping = false;
+  loop->run.stopping = loop->run.destroys_loop; /* which ends the outer runs too */
   flush_output(loop);
   if (!error && loop->embed.fd >= 0)
     error = embed_publish(loop);
