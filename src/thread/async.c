@@ -85,7 +85,7 @@ COMPILED_TWICE void async_round(gyre_loop *loop, bool observed) {
   if (loop->thread.async_round.state != ROUND_HAS_BEGUN)
     gyre_list_splice(&loop->thread.asyncs_in_round, &loop->thread.asyncs);
   loop->thread.async_round.state = ROUND_WAITS;
-  for (gyre_link *link; (link = gyre_list_pop(&loop->thread.asyncs_in_round));) {
+  for (gyre_link *link; (link = next_to_call(loop, &loop->thread.asyncs_in_round));) {
     gyre_async *async = GYRE_CONTAINER_OF(link, gyre_async, source.link);
     gyre_list_append(&loop->thread.asyncs, link);
     if (was_sent(link) && __atomic_exchange_n(&async->source.value, 0, __ATOMIC_SEQ_CST))

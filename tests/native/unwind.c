@@ -68,3 +68,72 @@ TEST(any_phase_may_destroy_its_loop_after_the_run) {
     assert_int_equal(count_open_fds(), fds_without_it);
   }
 }
+
+static int calls_left;
+
+static void count_down(gyre_loop *own) {
+  if (--calls_left == 0)
+    assert_ok(gyre_loop_destroy_after_run(own));
+}
+
+static void count_hook(gyre_loop *own, gyre_hook *hook UNUSED) {
+  count_down(own);
+}
+
+static void count_timer(gyre_loop *own, gyre_timer *timer UNUSED) {
+  count_down(own);
+}
+
+static void count_async(gyre_loop *own, gyre_async *async UNUSED) {
+  count_down(own);
+}
+
+static void count_watcher(gyre_loop *own, gyre_watcher *watcher UNUSED, int events UNUSED) {
+  count_down(own);
+}
+
+TEST(no_callback_follows_the_one_that_destroys_the_loop) {
+  enum { KINDS = 8, EACH = 2 };
+  int fds[EACH];
+  make_socket_pair(fds);
+  for (int last = 1; last <= KINDS * EACH; last++) {
+    struct {
+      gyre_hook pending, idle, prepare, check, closing;
+      gyre_timer timer;
+      gyre_async async;
+      gyre_watcher watcher;
+    } sources[EACH] = {0};
+    gyre_loop *other;
+    assert_ok(gyre_loop_create(NULL, &other));
+    for (int i = 0; i < EACH; i++) {
+      gyre_defer(other, &sources[i].pending, count_hook);
+      gyre_defer_close(other, &sources[i].closing, count_hook);
+      assert_ok(gyre_hook_start(other, &sources[i].idle, GYRE_PHASE_IDLE, count_hook));
+      assert_ok(gyre_hook_start(other, &sources[i].prepare, GYRE_PHASE_PREPARE, count_hook));
+      assert_ok(gyre_hook_start(other, &sources[i].check, GYRE_PHASE_CHECK, count_hook));
+      assert_ok(gyre_watcher_start(other, &sources[i].watcher, fds[i], GYRE_OUT, count_watcher));
+      gyre_timer_start(other, &sources[i].timer, 0, count_timer);
+      gyre_async_start(other, &sources[i].async, count_async);
+      gyre_async_send(&sources[i].async);
+    }
+    for (calls_left = last; calls_left > 0;)
+      assert_int_equal(gyre_run(other, GYRE_RUN_NOWAIT), 1);
+    assert_int_equal(calls_left, 0);
+  }
+  discard_both(fds);
+}
+
+static void run_nested(gyre_loop *own, gyre_hook *hook UNUSED) {
+  gyre_defer(own, &hooks[1].hook, count_hook);
+  assert_int_equal(gyre_run(own, GYRE_RUN_NOWAIT), 1);
+}
+
+TEST(a_loop_that_a_nested_run_destroys_ends_the_outer_run_too) {
+  gyre_loop *other;
+  name_hooks();
+  calls_left = 1;
+  assert_ok(gyre_loop_create(NULL, &other));
+  assert_ok(gyre_hook_start(other, &hooks[0].hook, GYRE_PHASE_IDLE, run_nested));
+  assert_int_equal(gyre_run(other, GYRE_RUN_DEFAULT), 1);
+  assert_int_equal(calls_left, 0);
+}
