@@ -30,8 +30,15 @@ static ssize_t transfer(int fd, const gyre_request *request, size_t length) {
                                       : write(fd, request->bytes, length));
 }
 
+static bool is_pty_master(int fd) {
+  unsigned number;
+  return ioctl(fd, TIOCGPTN, &number) == 0;
+}
+
+/* A master whose slave has closed reports a hang-up, yet a write to it still waits for room. */
 static bool is_ready(const gyre_request *request) {
-  return poll_now(request->fd, reads(request) ? POLLIN : POLLOUT) != 0;
+  int events = poll_now(request->fd, reads(request) ? POLLIN : POLLOUT);
+  return events == POLLHUP ? reads(request) || !is_pty_master(request->fd) : events != 0;
 }
 
 static ssize_t on_thread_when_ready(const gyre_request *request) {
@@ -114,11 +121,6 @@ static ssize_t try_pipe(const gyre_request *request, int flags) {
 }
 
 /* ---- Terminals ---- */
-
-static bool is_pty_master(int fd) {
-  unsigned number;
-  return ioctl(fd, TIOCGPTN, &number) == 0;
-}
 
 /* Whether VMIN and VTIME apply. A master's mode is its slave's, and not its own. */
 static bool reads_raw(const gyre_request *request, struct termios *mode) {

@@ -211,6 +211,21 @@ TEST(a_stuck_write_to_the_master_of_a_terminal_can_be_cancelled) {
   discard_both(fds);
 }
 
+TEST(a_stuck_write_to_a_master_whose_slave_has_closed_can_be_cancelled) {
+  int ends[2];
+  make_stream(TERMINAL, ends);
+  const int fds[2] = {ends[1], ends[0]};
+  set_blocking(fds[1], true);
+  start_stuck_write(&call, fds);
+  run_for_ms(10);
+  close(fds[0]);
+  run_for_ms(20);
+  assert_sleeps();
+  assert_ok(gyre_cancel(loop, &call.op));
+  assert_in_range(result_of(&call), 1, BYTES - 1);
+  discard(fds[1]);
+}
+
 /* No fd is free, so the FIFO cannot be opened a second time. */
 static void cut_a_write_at_the_limit_of_fds(void) {
   int fds[2];
