@@ -47,6 +47,8 @@ void unlock_run_thread(gyre_loop *loop);
 bool must_not_wait(const gyre_loop *loop);
 /* Also ends a run that an exception or a longjmp has left, if the caller's frame shows that. */
 bool is_inside_run(gyre_loop *loop, const void *frame);
+/* Whether such a run may have left work. It changes nothing, and any thread may ask. */
+bool may_have_skipped_work(const gyre_loop *loop, const void *frame);
 
 /* poll_phase.c */
 int run_poll(gyre_loop *loop, bool may_wait);

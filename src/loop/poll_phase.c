@@ -47,7 +47,8 @@ static int64_t until_retry(const gyre_loop *loop, int64_t timeout_ns) {
 /* It follows no pointer and changes nothing, so that a waiting thread may call it. What changes
  * under that thread shows on the fd that it waits for. */
 int64_t gyre_timeout_ns(gyre_loop *loop) {
-  if (must_not_wait(loop) || has_poll_work(loop))
+  if (must_not_wait(loop) || has_poll_work(loop) ||
+      may_have_skipped_work(loop, __builtin_frame_address(0)))
     return 0;
   const struct wheel *wheel = &loop->time.wheel;
   return until_retry(loop, wheel_empty(wheel) ? -1 : time_until(loop, wheel_next_ns(wheel)));
@@ -56,6 +57,8 @@ int64_t gyre_timeout_ns(gyre_loop *loop) {
 /* The wheel's bound may belong to a stopped timer. A wait that ends there simply goes on. */
 static int64_t time_to_next_timer(gyre_loop *loop) {
   struct wheel *wheel = &loop->time.wheel;
+  if (!gyre_list_empty(&wheel->due)) /* an abandoned run has left them */
+    return 0;
   if (wheel_empty(wheel))
     return -1;
   uint64_t bound_ns = wheel_next_ns(wheel);

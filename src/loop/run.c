@@ -145,9 +145,24 @@ static void end_abandoned_run(gyre_loop *loop) {
     atomic_store(&loop->thread.mailbox.has_mail, true);
 }
 
+static bool runs_on_this_thread(const gyre_loop *loop) {
+  return loop->run.running && pthread_equal(loop->run.thread, pthread_self());
+}
+
+static bool is_abandoned(const gyre_loop *loop, const void *frame) {
+  return runs_on_this_thread(loop) && (uintptr_t)frame - loop->run.stack_floor < SAME_STACK_BYTES;
+}
+
+/* Another thread cannot tell an abandoned phase from one that is under way. */
+bool may_have_skipped_work(const gyre_loop *loop, const void *frame) {
+  if (runs_on_this_thread(loop))
+    return is_abandoned(loop, frame);
+  return has(&loop->time.wheel.due) || has(&loop->thread.asyncs_in_round) ||
+         (loop->run.round_home && has(&loop->run.round));
+}
+
 bool is_inside_run(gyre_loop *loop, const void *frame) {
-  if (loop->run.running && (uintptr_t)frame - loop->run.stack_floor < SAME_STACK_BYTES &&
-      pthread_equal(loop->run.thread, pthread_self()))
+  if (is_abandoned(loop, frame))
     end_abandoned_run(loop);
   return loop->run.running;
 }
@@ -186,8 +201,15 @@ void gyre_stop(gyre_loop *loop) {
   loop->run.stopping = true;
 }
 
+static bool has_skipped_tasks(const gyre_loop *loop, const void *frame) {
+  const struct run_state *run = &loop->run;
+  return (run->round_home == &run->pending || run->round_home == &run->closing) &&
+         has(&run->round) && is_abandoned(loop, frame);
+}
+
 bool gyre_alive(const gyre_loop *loop) {
-  return loop->references > 0 || has(&loop->run.pending) || has(&loop->run.closing);
+  return loop->references > 0 || has(&loop->run.pending) || has(&loop->run.closing) ||
+         has_skipped_tasks(loop, __builtin_frame_address(0));
 }
 
 bool must_not_wait(const gyre_loop *loop) {

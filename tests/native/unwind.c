@@ -38,6 +38,42 @@ TEST(the_next_run_makes_the_callbacks_that_a_jump_skipped) {
   assert_notes("a b c");
 }
 
+static void jump_from_timer(gyre_loop *own UNUSED, gyre_timer *timer UNUSED) {
+  longjmp(way_out, 1);
+}
+
+static void note_timeout(void) {
+  note("timeout:%d", (int)gyre_timeout_ns(loop));
+}
+
+TEST(nothing_waits_while_a_timer_that_a_jump_skipped_is_due) {
+  gyre_timer first = {0};
+  struct named_timer second = {.name = "second"};
+  gyre_timer_start(loop, &first, 0, jump_from_timer);
+  gyre_timer_start(loop, &second.timer, 0, note_timer);
+  run_until_the_jump();
+  note_timeout();
+  on_another_thread(note_timeout);
+  assert_int_equal(gyre_run(loop, GYRE_RUN_ONCE), 0);
+  assert_notes("timeout:0 timeout:0 second");
+}
+
+TEST(tasks_that_a_jump_skipped_keep_the_loop_alive) {
+  for (int closes = 0; closes < 2; closes++) {
+    name_hooks();
+    for (int i = 0; i < 2; i++) {
+      gyre_unref(loop, &hooks[i].hook.source);
+      (closes ? gyre_defer_close : gyre_defer)(loop, &hooks[i].hook, note_and_jump);
+    }
+    run_until_the_jump();
+    assert_true(gyre_alive(loop));
+    run_until_the_jump();
+    assert_false(gyre_alive(loop));
+    assert_notes(closes ? "b a" : "a b");
+    run();
+  }
+}
+
 TEST(a_loop_can_be_destroyed_straight_after_a_jump) {
   name_hooks();
   gyre_defer(loop, &hooks[0].hook, note_and_jump);
