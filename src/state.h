@@ -77,9 +77,17 @@ static inline bool source_active(const gyre_source *source) {
   return (source->flags & SOURCE_ACTIVE) != 0;
 }
 
+/* An embedder is not told of the timers of a loop that is not alive, since no run would fire them.
+ */
+static inline void add_reference(gyre_loop *loop) {
+  if (loop->references++ == 0 && UNLIKELY(loop->time.on_change != NULL))
+    loop->time.on_change(loop, true);
+}
+
 static inline void source_activate(gyre_loop *loop, gyre_source *source, enum source_kind kind) {
   source->kind = (uint8_t)kind;
-  loop->references += source->flags == 0;
+  if (source->flags == 0)
+    add_reference(loop);
   source->flags |= SOURCE_ACTIVE;
 }
 

@@ -218,7 +218,8 @@ bool must_not_wait(const gyre_loop *loop) {
 }
 
 void gyre_ref(gyre_loop *loop, gyre_source *source) {
-  loop->references += source->flags == (SOURCE_ACTIVE | SOURCE_UNREF);
+  if (source->flags == (SOURCE_ACTIVE | SOURCE_UNREF))
+    add_reference(loop);
   source->flags &= SOURCE_ACTIVE;
 }
 
@@ -232,7 +233,7 @@ bool gyre_active(const gyre_source *source) {
 }
 
 void gyre_hold(gyre_loop *loop) {
-  loop->references++;
+  add_reference(loop);
 }
 
 void gyre_unhold(gyre_loop *loop) {

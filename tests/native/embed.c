@@ -335,6 +335,31 @@ TEST(a_timer_that_starts_between_runs_shows_when_it_is_due) {
   gyre_timer_stop(loop, &far.timer);
 }
 
+TEST(a_timer_shows_once_the_loop_comes_alive_between_runs) {
+  enum { BY_REF, BY_HOLD, BY_ANOTHER_SOURCE, WAYS };
+  loop_fd = gyre_loop_fd(loop);
+  for (int way = 0; way < WAYS; way++) {
+    struct named_timer timer = {.name = "timer"};
+    gyre_timer_start(loop, &timer.timer, MS, note_timer);
+    gyre_unref(loop, &timer.timer.source);
+    sleep_ms(2);
+    assert_int_equal(gyre_run(loop, GYRE_RUN_NOWAIT), 0);
+    assert_false(is_readable(loop_fd));
+    if (way == BY_REF)
+      gyre_ref(loop, &timer.timer.source);
+    else if (way == BY_HOLD)
+      gyre_hold(loop);
+    else
+      gyre_async_start(loop, &async, count_async);
+    await_events(loop_fd, POLLIN);
+    turns(1);
+    assert_notes("timer");
+    if (way == BY_HOLD)
+      gyre_unhold(loop);
+  }
+  gyre_async_stop(loop, &async);
+}
+
 enum { MANY = 1000 };
 static gyre_timer many[MANY];
 
