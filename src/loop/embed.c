@@ -154,6 +154,8 @@ void embed_begin_run(gyre_loop *loop) {
   set_waiting(loop, false);
   if (loop->embed.timer_ns > loop->time.now_ns && loop->embed.timer_ns <= gyre_clock_ns())
     gyre_update_time(loop);
+  if (!gyre_list_empty(&loop->ops.typeless_reads) && has_own_backend(loop))
+    streams_poll_typeless(loop);
 }
 
 static bool side_takes_over(const gyre_loop *loop) {
@@ -227,6 +229,7 @@ int embed_publish(gyre_loop *loop) {
   if (loop->thread.embedder_signalled)
     eventfd_read(loop->thread.embedder_fd, &count);
   loop->thread.embedder_signalled = false;
+  streams_poll_typeless(loop);
   int error = publish_fds(loop);
   if (error && error != -ENOMEM && !(error = recover_backend(loop, error)))
     error = publish_fds(loop);

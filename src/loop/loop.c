@@ -18,6 +18,7 @@ static void init_state(gyre_loop *loop) {
       &loop->thread.asyncs,
       &loop->ops.files_queued,
       &loop->ops.files_in_flight,
+      &loop->ops.typeless_reads,
       &loop->thread.async_round.link,
       &loop->thread.asyncs_in_round,
       &loop->sockets.unread,

@@ -72,6 +72,7 @@ struct op_queue {
 struct stream {
   gyre_op *first;     /* under way */
   gyre_link behind;   /* through their `source.link` */
+  gyre_link waiting;  /* in `typeless_reads`, while it is one that waits */
   size_t done;        /* bytes that a blocking write has moved so far */
   gyre_timer timeout; /* its deadline is 0 unless the call has one */
   mode_t type;
@@ -124,8 +125,9 @@ struct route_memo {
   { .fd = -1 }
 
 struct op_state {
-  size_t in_flight;       /* requests that the backend holds */
-  gyre_link files_queued; /* file operations that the next flush starts */
+  gyre_link typeless_reads; /* streams that wait to read a file without a type */
+  size_t in_flight;         /* requests that the backend holds */
+  gyre_link files_queued;   /* file operations that the next flush starts */
   gyre_link files_in_flight;
   size_t files_in_flight_count;
   struct file_jobs jobs;
@@ -208,6 +210,9 @@ uint32_t stream_interest(const struct stream *stream);
 void stream_report(gyre_loop *loop, struct stream *stream, int events);
 /* These are for its first operation. When that leaves, the next flush starts the second. */
 void stream_cancel(gyre_loop *loop, struct stream *stream);
+/* A signalfd is ready only for the thread that has the signal. Any other that polls its epoll set
+ * drops the event, so the loop's thread has to look for itself. */
+void streams_poll_typeless(gyre_loop *loop);
 void stream_leave(gyre_loop *loop, struct stream *stream);
 
 /* file_route.c. The owner of an operation sets its `job.run`, which stores the blocking call's

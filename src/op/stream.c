@@ -6,6 +6,8 @@
  */
 #include "state.h"
 
+#include <poll.h>
+
 static int awaited_by(const struct stream *stream) {
   return stream->first->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT;
 }
@@ -18,9 +20,16 @@ struct stream *stream_of(const gyre_loop *loop, const gyre_op *op) {
   return kind == GYRE_REQUEST_READ ? &ops->stream_reads : &ops->stream_writes;
 }
 
+static bool reads_typeless(const struct stream *stream) {
+  return awaited_by(stream) == GYRE_IN && stream->type != S_IFSOCK && stream->type != S_IFCHR &&
+         stream->type != S_IFIFO;
+}
+
 static void stop_waiting(gyre_loop *loop, struct stream *stream) {
   if (stream->waits_ready)
     fd_mark_dirty(loop, stream->first->request.fd);
+  if (stream->waits_ready && reads_typeless(stream))
+    gyre_list_remove(&stream->waiting);
   stream->waits_ready = false;
 }
 
@@ -95,6 +104,8 @@ static void wait_until_ready(gyre_loop *loop, struct stream *stream, bool has_mo
   if (stream->futile_wakes == 0) /* an edge-triggered watch must not hide what is ready already */
     loop->fds.entries[fd].flags |= FD_REARM;
   stream->waits_ready = true;
+  if (reads_typeless(stream))
+    gyre_list_append(&loop->ops.typeless_reads, &stream->waiting);
   fd_mark_dirty(loop, fd);
 }
 
@@ -110,6 +121,17 @@ void stream_report(gyre_loop *loop, struct stream *stream, int events) {
   } else if (events & (awaited_by(stream) | GYRE_ERR | GYRE_HUP)) {
     stream->futile_wakes += stream->futile_wakes < FUTILE_WAKES_MAX;
     step(loop, stream);
+  }
+}
+
+void streams_poll_typeless(gyre_loop *loop) {
+  gyre_link round;
+  gyre_list_take(&round, &loop->ops.typeless_reads);
+  for (gyre_link *link; (link = gyre_list_pop(&round));) {
+    struct stream *stream = GYRE_CONTAINER_OF(link, struct stream, waiting);
+    gyre_list_append(&loop->ops.typeless_reads, link);
+    if (poll_now(stream->first->request.fd, POLLIN) & POLLIN)
+      stream_report(loop, stream, GYRE_IN);
   }
 }
 

@@ -283,6 +283,44 @@ TEST(a_signalfd_read_sees_a_signal_that_its_thread_raised) {
   assert_ok(pthread_sigmask(SIG_SETMASK, &before, NULL));
 }
 
+static int loop_fd;
+static bool host_saw_work;
+
+static void poll_as_a_host(void) {
+  host_saw_work = is_readable(loop_fd);
+}
+
+static void raise_signal(gyre_loop *unused UNUSED, gyre_timer *timer UNUSED) {
+  assert_ok(raise(SIGUSR1));
+}
+
+TEST(a_signalfd_read_sees_a_raised_signal_although_another_thread_polls_the_loop) {
+  sigset_t signals, before;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGUSR1);
+  assert_ok(pthread_sigmask(SIG_BLOCK, &signals, &before));
+  struct signalfd_siginfo info;
+  gyre_timer timer = {0};
+  int fd = signalfd(-1, &signals, 0);
+  loop_fd = gyre_loop_fd(loop);
+  assert_ok(gyre_read(loop, &call.op, fd, &info, sizeof info, -1, record));
+  turns(3);
+  gyre_timer_start(loop, &timer, 0, raise_signal);
+  turns(1);
+  on_another_thread(poll_as_a_host);
+  assert_true(host_saw_work);
+  assert_int_equal(result_of(&call), sizeof info);
+
+  assert_ok(gyre_read(loop, &call.op, fd, &info, sizeof info, -1, record));
+  turns(3);
+  assert_ok(raise(SIGUSR1));
+  on_another_thread(poll_as_a_host);
+  run();
+  assert_int_equal(result_of(&call), sizeof info);
+  discard(fd);
+  assert_ok(pthread_sigmask(SIG_SETMASK, &before, NULL));
+}
+
 TEST(two_readers_of_a_blocking_stream_stay_cancellable) {
   for (enum kind kind = 0; kind < TERMINAL; kind++) {
     int fds[2];
