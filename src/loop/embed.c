@@ -178,16 +178,13 @@ static void hand_over_to_side(gyre_loop *loop) {
 /* The flush also shows whether a backend broke while it gave up its work. */
 static int publish_backend(gyre_loop *loop, bool had_work) {
   bool has_work = !loop->fds.side_only || has_requests_in_flight(loop);
-  if (loop->embed.backend_fd < 0) {
-    if (has_work) /* nothing else would announce its end */
-      embedder_signal(loop);
-  } else if (has_work != loop->embed.has_backend) {
-    int error =
-        control(loop->embed.fd, has_work ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, loop->embed.backend_fd);
-    if (error)
-      return error;
+  /* The kernel may refuse, as it limits how deep epoll sets nest. */
+  if (loop->embed.backend_fd >= 0 && has_work != loop->embed.has_backend &&
+      control(loop->embed.fd, has_work ? EPOLL_CTL_ADD : EPOLL_CTL_DEL, loop->embed.backend_fd) ==
+          0)
     loop->embed.has_backend = has_work;
-  }
+  if (has_work && !loop->embed.has_backend) /* nothing else would announce its end */
+    embedder_signal(loop);
   return (has_work || had_work) && loop->backend.main->type->flush
              ? loop->backend.main->type->flush(loop->backend.main)
              : 0;

@@ -232,6 +232,33 @@ TEST(one_loop_can_watch_another) {
   discard_both(fds);
 }
 
+static void ask_at_once(void) {
+  loop_fd = gyre_loop_fd(loop);
+}
+
+TEST(a_loop_still_runs_after_its_fd_met_the_limit_of_nested_epoll_sets) {
+  enum { DEEPEST = 4 };
+  int sets[DEEPEST];
+  struct probe probe = {0};
+  make_socket_pair(fds);
+  for (int i = 0; i < DEEPEST; i++) {
+    sets[i] = epoll_create1(0);
+    assert_ok(epoll_ctl(sets[i], EPOLL_CTL_ADD, i ? sets[i - 1] : fds[0],
+                        &(struct epoll_event){.events = EPOLLIN}));
+  }
+  start_probe(&probe, sets[DEEPEST - 1], GYRE_IN | GYRE_FOREIGN);
+  turns(1);
+  on_another_thread(ask_at_once);
+  assert_true(loop_fd >= 0);
+  assert_int_equal(events_of_turn(&probe), 0);
+  feed(fds, "x");
+  assert_true(is_readable(loop_fd));
+  assert_int_equal(events_of_turn(&probe), GYRE_IN);
+  for (int i = 0; i < DEEPEST; i++)
+    discard(sets[DEEPEST - 1 - i]);
+  discard_both(fds);
+}
+
 TEST(the_fd_starts_out_quiet_whatever_the_loop_has_done_and_awaits) {
   struct probe probe = {0};
   struct call call = {0};
