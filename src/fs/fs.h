@@ -42,12 +42,18 @@ struct survey {
   uint64_t size;
 };
 
+struct opened_path {
+  uint64_t key, mount, expiry_ns;
+};
+
 struct fs_state {
   bool tries_inline;
   uint64_t budget_turn; /* the turn in which the loop last made an inline call, */
   size_t spent;         /* and what those of that turn cost */
   int direct_fd;        /* the last that a read found to be O_DIRECT, plus one */
-  struct survey survey; /* for the call that is being routed */
+  bool lacks_open_regular;
+  struct opened_path opened[32]; /* absolute ones, by path_key */
+  struct survey survey;          /* for the call that is being routed */
 };
 
 /* trust.c: what the process knows about files and mounts. Any thread may use it. */
@@ -71,6 +77,7 @@ bool fact_holds(uint64_t subject, enum fact fact, uint64_t now_ns);
 /* It differs once the file has changed. `about` was asked for with KEY_MASK. */
 enum { KEY_MASK = STATX_TYPE | STATX_INO | STATX_CTIME };
 uint64_t file_key(const struct statx *about);
+uint64_t path_key(const char *path);
 uint64_t call_key(uint64_t mount_or_file, enum inline_call call);
 
 /* position.c: whether nobody else can be holding the lock on an fd's position. */

@@ -7,8 +7,11 @@
 /* By then the kernel has long written a change to the disk. */
 enum { SETTLED_S = 600 };
 
-static int open_cached(gyre_loop *loop, int dir_fd, const char *path, int flags) {
-  struct open_how how = {.flags = (unsigned)flags, .resolve = RESOLVE_CACHED};
+/* Linux 7.2's OPENAT2_REGULAR. Older kernels refuse it with EINVAL. */
+#define OPEN_REGULAR (1ULL << 32)
+
+static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t flags) {
+  struct open_how how = {.flags = flags, .resolve = RESOLVE_CACHED};
   loop->counters.io_calls++;
   return (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
 }
@@ -28,7 +31,7 @@ static int view_fd(struct attempt *attempt, int fd, unsigned mask, struct file_v
 /* O_PATH finds the file without opening it, so a FIFO or a device does not notice. */
 static int view_path(struct attempt *attempt, int dir_fd, const char *path, int flags,
                      unsigned mask, struct file_view *view) {
-  int fd = trusted(open_cached(attempt->loop, dir_fd, path, flags | O_PATH | O_CLOEXEC));
+  int fd = trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags | O_PATH | O_CLOEXEC));
   if (fd < 0)
     return fd;
   int error = view_fd(attempt, fd, mask, view);
@@ -96,12 +99,33 @@ static bool opens_at_once(const struct attempt *attempt, const struct file_view 
          ((is_plain && is_owner(attempt, view)) || was_quick(attempt, view));
 }
 
+static struct opened_path *record_of(const struct attempt *attempt, uint64_t key) {
+  struct fs_state *state = &attempt->loop->fs;
+  return &state->opened[key % COUNT_OF(state->opened)];
+}
+
+/* Spares the probe where one has just passed, and the kernel can promise a regular file. */
+static int open_again(struct attempt *attempt, const char *path, int flags) {
+  uint64_t key = path_key(path);
+  const struct opened_path *record = record_of(attempt, key);
+  if (record->key != key || attempt->start_ns >= record->expiry_ns ||
+      attempt->loop->fs.lacks_open_regular || !attempt_admits(attempt, record->mount))
+    return -EAGAIN;
+  int fd = open_cached(attempt->loop, AT_FDCWD, path, (unsigned)flags | OPEN_REGULAR);
+  attempt->loop->fs.lacks_open_regular = fd == -EINVAL;
+  return trusted(fd);
+}
+
 static int open_after_probing(struct attempt *attempt, int dir_fd, const char *path, int flags) {
   struct file_view view;
   int error = view_path(attempt, dir_fd, path, flags & O_NOFOLLOW, KEY_MASK | STATX_UID, &view);
   if (error || !opens_at_once(attempt, &view))
     return error ? error : -EAGAIN;
-  return trusted(open_cached(attempt->loop, dir_fd, path, flags));
+  if (path[0] == '/') {
+    uint64_t key = path_key(path);
+    *record_of(attempt, key) = (struct opened_path){key, view.mount, attempt->start_ns + TRUST_NS};
+  }
+  return trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags));
 }
 
 int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
@@ -110,7 +134,9 @@ int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
   if ((flags & ~harmless) != O_RDONLY || !attempt_begin(&attempt, loop, CALL_OPEN))
     return -EAGAIN;
   /* O_NONBLOCK covers a lease on the file, and a FIFO that takes its place after the probe. */
-  int fd = open_after_probing(&attempt, dir_fd, path, flags | O_NONBLOCK);
+  int fd = open_again(&attempt, path, flags | O_NONBLOCK);
+  if (fd == -EAGAIN)
+    fd = open_after_probing(&attempt, dir_fd, path, flags | O_NONBLOCK);
   if (fd >= 0)
     position_claim(loop, fd);
   if (fd >= 0 && !(flags & O_NONBLOCK)) {
@@ -130,7 +156,11 @@ static bool close_writes_nothing(const struct attempt *attempt, int fd,
       time(NULL) - view->about.stx_ctime.tv_sec > SETTLED_S || was_quick(attempt, view))
     return true;
   attempt->loop->counters.io_calls++;
-  return view->about.stx_size <= QUICK_COUNT_BYTES && pages_are_clean(fd, view->about.stx_size);
+  if (view->about.stx_size > QUICK_COUNT_BYTES || !pages_are_clean(fd, view->about.stx_size))
+    return false;
+  fact_note(call_key(file_key(&view->about), CALL_CLOSE), FACT_WAS_QUICK,
+            attempt->start_ns + LONG_TRUST_NS);
+  return true;
 }
 
 /* The last close of a deleted file frees its blocks, and that of a written one may flush it. */

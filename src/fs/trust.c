@@ -23,6 +23,13 @@ uint64_t file_key(const struct statx *about) {
              about->stx_ctime.tv_nsec);
 }
 
+uint64_t path_key(const char *path) {
+  uint64_t hash = 0;
+  for (; *path; path++)
+    hash = mix(hash, (unsigned char)*path);
+  return hash;
+}
+
 uint64_t call_key(uint64_t mount_or_file, enum inline_call call) {
   return mix(mix(0, mount_or_file), call);
 }

@@ -2,10 +2,12 @@
 #include "files.h"
 #include "tools.h"
 
+#include <limits.h>
 #include <linux/magic.h>
 #include <pthread.h>
 #include <sched.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/fanotify.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
@@ -234,9 +236,12 @@ TEST(a_turn_copies_only_so_much) {
 TEST(a_path_that_has_just_become_a_fifo_is_declined) {
   begin_with_file(1);
   assert_ok(mkfifo("fifo", 0600));
-  assert_ok(gyre_try_close(loop, gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY)));
+  char path[PATH_MAX];
+  assert_non_null(realpath("file", path));
+  for (int i = 0; i < 2; i++)
+    assert_ok(gyre_try_close(loop, gyre_try_openat(loop, AT_FDCWD, path, O_RDONLY)));
   assert_ok(rename("fifo", "file"));
-  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY), -EAGAIN);
+  assert_int_equal(gyre_try_openat(loop, AT_FDCWD, path, O_RDONLY), -EAGAIN);
 }
 
 TEST(a_number_that_is_reused_for_direct_reads_is_found_out) {
