@@ -12,16 +12,20 @@
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
+#include <sys/syscall.h>
+
+enum { SYS_CACHESTAT = 451 };
 
 static _Alignas(BLOCK_BYTES) char blocks[200][BLOCK_BYTES];
 static struct statx about;
 
-/* Skips the test on a file system whose caches cannot be asked. */
+/* Skips the test where the caches cannot be asked: before Linux 6.5, or on another file system. */
 static void require_local_disk(void) {
   struct statfs system;
   assert_ok(statfs(".", &system));
-  if (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
-      system.f_type == BTRFS_SUPER_MAGIC)
+  bool has_cachestat = syscall(SYS_CACHESTAT, -1, NULL, NULL, 0) < 0 && errno == EBADF;
+  if (has_cachestat && (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
+                        system.f_type == BTRFS_SUPER_MAGIC))
     return;
   fixture_end();
   skip();

@@ -11,8 +11,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
-enum { SYS_CACHESTAT = 451 };
-
 /* The listed calls get one action, and all others another. */
 static inline void install_filter(const unsigned *numbers, size_t count, unsigned listed,
                                   unsigned others) {
