@@ -12,15 +12,14 @@
 enum { RENEWAL_NS = TRUST_NS / 2 };
 enum { RELATIME_MAX_S = 24 * 3600, MARGIN_S = 60 };
 
-static bool describe(gyre_loop *loop, int fd, const char *path, unsigned mask,
-                     struct statx *about) {
+static bool describe(gyre_loop *loop, int fd, unsigned mask, struct statx *about) {
   loop->counters.io_calls++;
-  return statx(fd, path, AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask, about) == 0;
+  return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, mask, about) == 0;
 }
 
-static void learn_mount(gyre_loop *loop, int fd, const char *path, struct file_view *view) {
+static void learn_mount(gyre_loop *loop, int fd, struct file_view *view) {
   struct statx listed;
-  if (!describe(loop, fd, path, STATX_MNT_ID, &listed))
+  if (!describe(loop, fd, STATX_MNT_ID, &listed))
     return;
   if (mount_look_up(view->mount, listed.stx_mnt_id, false)) {
     mount_flags(view->mount, &view->mount_flags);
@@ -31,15 +30,15 @@ static void learn_mount(gyre_loop *loop, int fd, const char *path, struct file_v
   survey->listed_mount = listed.stx_mnt_id;
 }
 
-bool view_file(gyre_loop *loop, int fd, const char *path, unsigned mask, struct file_view *view) {
-  if (!describe(loop, fd, path, mask | MOUNT_ID_MASK, &view->about) ||
+bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view) {
+  if (!describe(loop, fd, mask | MOUNT_ID_MASK, &view->about) ||
       !(view->about.stx_mask & (MOUNT_ID_MASK | STATX_MNT_ID)))
     return false;
   view->mount = mount_key(&view->about);
   mode_t mode = view->about.stx_mode;
   bool is_unlisted = S_ISSOCK(mode) || (mode & S_IFMT) == 0 || S_ISFIFO(mode);
   if (!mount_flags(view->mount, &view->mount_flags) && !is_unlisted)
-    learn_mount(loop, fd, path, view);
+    learn_mount(loop, fd, view);
   return true;
 }
 
@@ -80,7 +79,7 @@ unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size) {
   struct file_view view;
   int flags = status_flags(loop, fd);
   /* Asking for a file's times makes the kernel keep finer ones, which costs its writers. */
-  if ((flags & O_NONBLOCK) || !view_file(loop, fd, "", for_read ? READ_MASK : STATX_TYPE, &view) ||
+  if ((flags & O_NONBLOCK) || !view_file(loop, fd, for_read ? READ_MASK : STATX_TYPE, &view) ||
       !S_ISREG(view.about.stx_mode) || !(view.mount_flags & MOUNT_LOCAL))
     return 0;
   *size = view.about.stx_size;

@@ -7,6 +7,8 @@
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U
 
+enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
+
 enum {
   MOUNT_LOCAL = 1,     /* no file server or FUSE daemon is asked for a cached file's attributes */
   MOUNT_LAYERED = 2,   /* overlayfs, whose layers can be of any kind */
@@ -95,7 +97,7 @@ void mount_forget(uint64_t mount);
 
 /* facts.c */
 enum { READ_MASK = KEY_MASK | STATX_SIZE | STATX_ATIME | STATX_MTIME };
-bool view_file(gyre_loop *loop, int fd, const char *path, unsigned mask, struct file_view *view);
+bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view);
 int status_flags(gyre_loop *loop, int fd);
 bool atime_is_due(const struct file_view *view);
 /* Counts a read of the file. True if it is time for a survey, which this then asks for. */

@@ -22,7 +22,7 @@ static int trusted(int result) {
 }
 
 static int view_fd(struct attempt *attempt, int fd, unsigned mask, struct file_view *view) {
-  return view_file(attempt->loop, fd, "", mask, view) && (view->mount_flags & MOUNT_LOCAL) &&
+  return view_file(attempt->loop, fd, mask, view) && (view->mount_flags & MOUNT_LOCAL) &&
                  attempt_admits(attempt, view->mount)
              ? 0
              : -EAGAIN;

@@ -11,7 +11,6 @@
 #include <sys/syscall.h>
 
 enum { SECTOR_BYTES = 512 };
-enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
 
 struct read {
   struct attempt attempt;
@@ -117,7 +116,7 @@ static bool is_stream(const struct statx *about) {
 
 static ssize_t try_read(struct read *read, int64_t offset) {
   const struct file_view *view = &read->view;
-  if (!view_file(read->attempt.loop, read->fd, "", READ_MASK, &read->view) ||
+  if (!view_file(read->attempt.loop, read->fd, READ_MASK, &read->view) ||
       !attempt_admits(&read->attempt, view->mount))
     return -EAGAIN;
   if (!S_ISREG(view->about.stx_mode))

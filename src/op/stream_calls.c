@@ -16,7 +16,7 @@
 #include <sys/sysmacros.h>
 #include <termios.h>
 
-enum { MEMORY_DEVICES = 1, PTY_SLAVES = 136 }; /* major numbers */
+enum { PTY_SLAVES = 136 }; /* their major number */
 /* What a terminal that polls as writable is sure to take, after output processing. */
 enum { TERMINAL_ROOM = 256 };
 enum { PROC_PATH_SIZE = 48 };
