@@ -200,6 +200,10 @@ enum {
   /* With GYRE_JOB_INLINE: `run` only examines the request's `path` from its `fd`, as access(2)
    * does, and is itself called on this thread if that path is cached. */
   GYRE_JOB_EXAMINES_PATH = 32,
+  /* The same for a `run` that only follows the path and reads its links, as realpath(3) does. */
+  GYRE_JOB_RESOLVES_PATH = 64,
+  /* May wait without end for another process, as the open of a FIFO does, and uses little CPU. */
+  GYRE_JOB_MAY_BLOCK = 128,
 };
 
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
@@ -212,6 +216,9 @@ GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre
 GYRE_API int gyre_job_cancel(gyre_job *job);
 /* At most 1,024 threads, 4 by default. The first job starts them. `name` may be NULL. */
 GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
+/* While others queue, a GYRE_JOB_SLOW or GYRE_JOB_MAY_BLOCK job that has run for 50 ms stops
+ * counting towards the pool's size, up to `count` of each kind. At most 256, and 0 by default. */
+GYRE_API int gyre_pool_allow_blocked(unsigned count);
 /* Whether a job submitted now would start without queueing, or behind nothing but brief jobs that
  * more than one worker is free to run. Doing such a job yourself changes no order that is certain.
  */

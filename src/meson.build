@@ -4,7 +4,7 @@ layer_sources = {
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': ['counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file'],
-  'thread': ['async', 'job', 'mailbox', 'pool'],
+  'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool'],
   'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
   'fs': [
     'facts', 'inline', 'inline_path', 'inline_read', 'mounts', 'page_cache', 'position', 'survey',

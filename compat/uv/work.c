@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-enum { POOL_SIZE_DEFAULT = 4, POOL_SIZE_MAX = 1024 };
+enum { POOL_SIZE_DEFAULT = 4, POOL_SIZE_MAX = 1024, BLOCKED_MAX = 64 };
 
 static void configure_pool(void) {
   const char *text = secure_getenv("UV_THREADPOOL_SIZE");
@@ -14,6 +14,8 @@ static void configure_pool(void) {
                       : size > POOL_SIZE_MAX ? POOL_SIZE_MAX
                                              : (unsigned)size,
                       "libuv-worker");
+  if (!text)
+    gyre_pool_allow_blocked(BLOCKED_MAX);
 }
 
 void pool_prepare(void) {

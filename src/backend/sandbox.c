@@ -110,6 +110,9 @@ static const struct probe {
     {FEATURE_BLOCK_MAPS, "fstatfs", SYS_fstatfs, {-1}},
     {FEATURE_BLOCK_MAPS, "FS_IOC_GETFLAGS", SYS_ioctl, {-1, (long)FS_IOC_GETFLAGS}},
     {FEATURE_BLOCK_MAPS, "FS_IOC_FIEMAP", SYS_ioctl, {-1, (long)FS_IOC_FIEMAP}},
+    {FEATURE_AFFINITY, "sched_getaffinity", SYS_sched_getaffinity, {-1}},
+    {FEATURE_AFFINITY, "sched_setaffinity", SYS_sched_setaffinity, {-1, 8}},
+    {FEATURE_AFFINITY, "sched_yield", SYS_sched_yield},
     {FEATURE_TIMERFD, "timerfd_create", SYS_timerfd_create, {-1}},
     {FEATURE_TIMERFD, "timerfd_settime", SYS_timerfd_settime, {-1}},
 };

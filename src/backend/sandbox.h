@@ -16,6 +16,8 @@ enum feature {
   FEATURE_BLOCK_MAPS = 64,
   FEATURE_TIMERFD = 128,
   FEATURE_NOWAIT_STREAMS = 256,
+  FEATURE_AFFINITY = 512,
+  FEATURE_LATE_THREADS = 1024, /* libuv makes none after its first job */
 };
 
 /* The answer holds until the program's own code runs again. */

@@ -26,6 +26,7 @@ static const struct rule rules[] = {
     {"ring_sockets", 0, 1, {NULL}},
     {"ring_files", 0, 1, {NULL}},
     {"cached_files", 0, 1, {NULL}},
+    {"hand_off", 0, 1, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},

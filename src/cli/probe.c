@@ -39,6 +39,7 @@ static void show_fast_paths(void) {
       {"  of part of a file", {FEATURE_CACHED_READS, FEATURE_CACHESTAT}, "cached_files"},
       {"files on the ring", {FEATURE_RING, FEATURE_FILE_FACTS}, "ring_files"},
       {"  without a worker", {FEATURE_RING, FEATURE_BLOCK_MAPS}, "ring_files"},
+      {"hand-offs to workers", {FEATURE_AFFINITY}, "hand_off"},
       {"timers wake a host", {FEATURE_TIMERFD}},
   };
   gyre_loop *loop;

@@ -130,8 +130,10 @@ ssize_t attempt_end(const struct attempt *attempt, ssize_t result);
 /* Counts a backend's copy towards what this turn may do. False if the turn has done enough. */
 bool fs_reserve_copy(gyre_loop *loop, size_t length);
 
-/* inline_path.c: calls `run` if all that it examines, the request's path, is cached. */
-bool fs_try_examine(gyre_loop *loop, const gyre_request *request, gyre_job *job, gyre_job_fn run);
+/* inline_path.c: calls `run` if all that it examines, the request's path, is cached. `call`
+ * is CALL_ACCESS if it checks rights too, and else CALL_STAT. */
+bool fs_try_examine(gyre_loop *loop, enum inline_call call, const gyre_request *request,
+                    gyre_job *job, gyre_job_fn run);
 
 /* survey.c */
 static inline struct survey *ask_survey(struct fs_state *state, unsigned questions) {

@@ -74,14 +74,21 @@ int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, uns
 }
 
 /* A layer of overlayfs may ask its server about rights. */
-bool fs_try_examine(gyre_loop *loop, const gyre_request *request, gyre_job *job, gyre_job_fn run) {
+static bool rights_are_cached(const struct attempt *attempt, const struct file_view *view) {
+  return !(view->mount_flags & MOUNT_LAYERED) &&
+         (is_owner(attempt, view) || was_quick(attempt, view));
+}
+
+/* RESOLVE_CACHED follows a link only if its text is in memory, and its atime is not due. */
+bool fs_try_examine(gyre_loop *loop, enum inline_call call, const gyre_request *request,
+                    gyre_job *job, gyre_job_fn run) {
   struct attempt attempt;
   struct file_view view;
-  if (!attempt_begin(&attempt, loop, CALL_ACCESS))
+  if (!attempt_begin(&attempt, loop, call))
     return false;
   int error = view_path(&attempt, request->fd, request->path, 0, KEY_MASK | STATX_UID, &view);
-  bool is_cached = error == -ENOENT || (!error && !(view.mount_flags & MOUNT_LAYERED) &&
-                                        (is_owner(&attempt, &view) || was_quick(&attempt, &view)));
+  bool is_cached =
+      error == -ENOENT || (!error && (call != CALL_ACCESS || rights_are_cached(&attempt, &view)));
   if (is_cached)
     run(job);
   attempt_end(&attempt, 0);

@@ -163,6 +163,8 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
       loop->backend.redo_wait = false;
       flush_work(loop);
     } while (UNLIKELY(loop->backend.redo_wait));
+    if (UNLIKELY(loop->thread.hand_off.is_open))
+      hand_off_yield(loop);
     int64_t timeout_ns =
         may_wait && !has_ready(loop) ? until_retry(loop, time_to_next_timer(loop)) : 0;
     if (observed)
@@ -182,6 +184,8 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
       return error;
     if (!gyre_list_empty(&loop->sockets.unread))
       read_ahead_report(loop);
+    if (UNLIKELY(loop->thread.hand_off.is_open))
+      hand_off_settle(loop, !slept && has_ready(loop));
     if (has_mail(loop))
       asyncs_collect(loop);
     if (loop->backend.redo_wait)

@@ -301,8 +301,9 @@ static void enqueue(gyre_loop *loop, struct carrier *carrier) {
 
 static bool answers_inline(gyre_loop *loop, gyre_job *job, unsigned flags,
                            const gyre_request *request, ssize_t *result, gyre_job_fn run) {
-  if (flags & GYRE_JOB_EXAMINES_PATH)
-    return fs_try_examine(loop, request, job, run);
+  if (flags & (GYRE_JOB_EXAMINES_PATH | GYRE_JOB_RESOLVES_PATH))
+    return fs_try_examine(loop, flags & GYRE_JOB_EXAMINES_PATH ? CALL_ACCESS : CALL_STAT, request,
+                          job, run);
   gyre_request own = *request;
   ssize_t answer = route_try_inline(loop, &own);
   if (answer != WOULD_BLOCK)
@@ -346,5 +347,5 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
   if (is_direct)
     flags |= GYRE_JOB_BRIEF;
-  return gyre_job_submit(loop, job, flags, run, callback);
+  return job_submit(loop, job, flags, run, callback, submitter_of(request, is_direct));
 }

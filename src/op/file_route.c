@@ -35,13 +35,25 @@ static void finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   op->job.callback(loop, &op->job, 0);
 }
 
+/* Copying more takes longer than the wake-ups that a hand-off saves. */
+enum { HAND_OFF_MAX_BYTES = 128 << 10 };
+
+submit_fn submitter_of(const gyre_request *request, bool is_direct) {
+  const struct op_type *type = op_type_of(request);
+  enum data_access access = type ? type->access : ACCESS_NONE;
+  bool is_short = access == ACCESS_NONE || (access != ACCESS_SYNCS && !is_direct &&
+                                            transfer_size(request) <= HAND_OFF_MAX_BYTES);
+  return is_short ? hand_off_submit : pool_submit;
+}
+
 void route_to_pool(gyre_loop *loop, gyre_op *op) {
   const struct op_type *type = op_type_of(&op->request);
   bool is_brief = type && type->access == ACCESS_READS && op->request.offset >= 0;
   op->job.loop = loop;
   op->progress = OP_POOLED;
   loop->counters.file_ops_pooled++;
-  int error = pool_submit(&op->job, is_brief ? GYRE_JOB_BRIEF : 0);
+  submit_fn submit = submitter_of(&op->request, op->request.file_facts & GYRE_FILE_DIRECT);
+  int error = submit(&op->job, is_brief ? GYRE_JOB_BRIEF : GYRE_JOB_MAY_BLOCK);
   loop->thread.pooled += error == 0;
   if (error && op->request.kind == GYRE_REQUEST_CLOSE) { /* or its fd would leak */
     op->job.run(&op->job);

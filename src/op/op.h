@@ -221,6 +221,7 @@ void stream_leave(gyre_loop *loop, struct stream *stream);
 void route_begin(gyre_loop *loop, const gyre_request *request);
 ssize_t route_try_inline(gyre_loop *loop, gyre_request *request);
 void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo);
+submit_fn submitter_of(const gyre_request *request, bool is_direct);
 void route_to_pool(gyre_loop *loop, gyre_op *op);
 /* For a job that goes to the pool without route_to_backend. */
 void route_attach_survey(gyre_loop *loop, gyre_job *job, const gyre_request *request,

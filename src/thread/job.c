@@ -16,8 +16,11 @@ int job_check(const gyre_job *job, gyre_job_fn run, gyre_job_cb callback) {
 int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
                     gyre_job_cb callback) {
   int error = job_check(job, run, callback);
-  if (error)
-    return error;
+  return error ? error : job_submit(loop, job, flags, run, callback, pool_submit);
+}
+
+int job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
+               gyre_job_cb callback, submit_fn submit) {
   has_own_backend(loop); /* or a forked child would take this job for its parent's */
   job->run = run;
   job->callback = callback;
@@ -27,7 +30,8 @@ int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn 
     job->source.kind = SOURCE_JOB;
     observe_submission(loop, &job->source);
   }
-  if ((error = pool_submit(job, flags)))
+  int error = submit(job, flags);
+  if (error)
     return error;
   begin(loop, job, flags);
   loop->thread.pooled++;

@@ -4,46 +4,27 @@
  * At most one sleeping worker is on its way to the queue at a time, and it calls the next when it
  * leaves a job behind. A burst thus costs the submitter one wake-up. A slow job waits its turn in
  * the queue like any other, but then runs outside the pool's size, so it holds up no other job.
+ * A job that blocked.c finds to be stuck stops counting at all.
+ *
+ * A worker that is bound to a CPU runs only the jobs that are handed off to it (hand_off.c). It is
+ * freed before it is called for any other.
  */
+#include "pool.h"
 #include "state.h"
 
-#include <pthread.h>
-#include <semaphore.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 
-enum { THREADS_MAX = 1024, STACK_BYTES = 8 << 20, CALLS_PER_ROTATION = 64 };
-/* In source.state, under the lock. */
-enum { JOB_QUEUED = 1, JOB_SLOW = 2, JOB_LOADS = 4, JOB_OBSERVED = 8, JOB_BRIEF = 16 };
+enum { STACK_BYTES = 8 << 20, CALLS_PER_ROTATION = 64 };
 
-struct worker {
-  gyre_link link;
-  sem_t call;
-};
-
-static struct {
-  pthread_mutex_t lock;
-  gyre_link queue, slow_queue;
-  gyre_link postponed; /* submitted during a shutdown, which they could prolong for ever */
-  gyre_link sleepers;  /* the most recent first, as its caches are warm */
-  unsigned running, running_slow, thread_count;
-  unsigned closers; /* threads inside gyre_pool_shutdown */
-  pthread_cond_t closed;
-  bool calling;
-  atomic_uint size;
-  atomic_uint load;       /* queued or running, slow ones only while in `queue` */
-  atomic_uint brief_load; /* brief jobs count here instead */
-  char name[16];
-  unsigned calls;
-  sigset_t mask; /* of the thread that started the pool */
-  pthread_t threads[THREADS_MAX + THREADS_MAX / 2];
-} pool = {
+struct pool pool = {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
     .queue = {&pool.queue, &pool.queue},
     .slow_queue = {&pool.slow_queue, &pool.slow_queue},
     .postponed = {&pool.postponed, &pool.postponed},
     .sleepers = {&pool.sleepers, &pool.sleepers},
+    .blockers = {&pool.blockers, &pool.blockers},
     .closed = PTHREAD_COND_INITIALIZER,
     .size = 4,
     .name = "gyre-worker",
@@ -55,12 +36,12 @@ static gyre_job *job_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_job, source.link);
 }
 
-static void lock_pool(void) {
+void lock_pool(void) {
   finish_fork_early();
   pthread_mutex_lock(&pool.lock);
 }
 
-static void unlock_pool(void) {
+void unlock_pool(void) {
   pthread_mutex_unlock(&pool.lock);
 }
 
@@ -69,36 +50,51 @@ static void add_load(uint8_t state, int change) {
                             memory_order_release);
 }
 
+static void drop_load(struct worker *worker) {
+  if (atomic_exchange(&worker->job_loads, false))
+    add_load(worker->job_state, -1);
+}
+
+void stop_counting(struct worker *worker) {
+  --*(worker->runs_slow_job ? &pool.running_slow : &pool.running);
+  drop_load(worker);
+}
+
 /* The queue whose first job may start now, or NULL. */
 static gyre_link *startable_queue(void) {
   bool has_room = pool.running < pool.size;
   while (has_room && !gyre_list_empty(&pool.queue) &&
          (job_of(pool.queue.next)->source.state & JOB_SLOW)) {
-    job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED;
+    job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED | JOB_MAY_BLOCK;
     gyre_list_append(&pool.slow_queue, gyre_list_pop(&pool.queue));
     add_load(JOB_SLOW, -1);
   }
   if (has_room && !gyre_list_empty(&pool.queue))
     return &pool.queue;
-  if (pool.running_slow < (pool.size + 1) / 2 && !gyre_list_empty(&pool.slow_queue))
+  if (pool.running_slow < slow_jobs_max() && !gyre_list_empty(&pool.slow_queue))
     return &pool.slow_queue;
   return NULL;
 }
 
 static void *work(void *unused);
 
-static int start_thread(void) {
-  if (pool.thread_count == COUNT_OF(pool.threads))
-    return -EAGAIN;
+int create_thread(pthread_t *thread, void *(*run)(void *)) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
   pthread_attr_setsigmask_np(&attributes, &pool.mask);
-  int error = pthread_create(&pool.threads[pool.thread_count], &attributes, work, NULL);
+  int error = pthread_create(thread, &attributes, run, NULL);
   pthread_attr_destroy(&attributes);
-  pool.thread_count += error == 0;
-  pool.calling = error == 0;
   return -error;
+}
+
+int start_worker(void) {
+  if (pool.thread_count == COUNT_OF(pool.threads))
+    return -EAGAIN;
+  int error = create_thread(&pool.threads[pool.thread_count], work);
+  pool.thread_count += error == 0;
+  pool.calling |= error == 0;
+  return error;
 }
 
 /* All at once, as a thread inherits much that the program may change later. One is enough. */
@@ -106,7 +102,7 @@ static int start_pool(void) {
   int error = 0;
   pthread_sigmask(SIG_BLOCK, NULL, &pool.mask);
   while (!error && pool.thread_count < pool.size)
-    error = start_thread();
+    error = start_worker();
   return pool.thread_count > 0 ? 0 : error;
 }
 
@@ -120,21 +116,40 @@ static void rotate_workers(void) {
   gyre_list_prepend(&pool.sleepers, longest);
 }
 
-/* Unlocks, and sees to it that a worker comes if a job can start. */
-static void call_worker_and_unlock(void) {
-  gyre_link *sleeper = NULL;
+static void free_from_cpu(struct worker *worker) {
+  if (worker->cpu != NO_CPU && pool.thread_count > 0)
+    affinity_free(worker->thread, pool.threads[0], worker->cpu);
+  worker->cpu = NO_CPU;
+}
+
+unsigned threads_needed(void) {
+  return pool.size + pool.running_slow + !gyre_list_empty(&pool.slow_queue) + pool.stuck[0] +
+         pool.stuck[1];
+}
+
+void call_worker_and_unlock(void) {
+  struct worker *called = NULL;
   if (!pool.calling && startable_queue()) {
     if (++pool.calls % CALLS_PER_ROTATION == 0)
       rotate_workers();
-    sleeper = gyre_list_pop(&pool.sleepers);
-    if (sleeper)
+    if (!gyre_list_empty(&pool.sleepers)) {
+      called = worker_of(gyre_list_pop(&pool.sleepers));
+      free_from_cpu(called);
       pool.calling = true;
-    else if (pool.thread_count < pool.size + pool.running_slow + !gyre_list_empty(&pool.slow_queue))
-      start_thread(); /* if that fails, the job waits for a thread that exists */
+    } else if (pool.thread_count < threads_needed()) {
+      start_worker(); /* if that fails, the job waits for a thread that exists */
+    }
   }
+  if (pool.growth_max > 0)
+    watch_blockers();
   unlock_pool();
-  if (sleeper)
-    sem_post(&GYRE_CONTAINER_OF(sleeper, struct worker, link)->call);
+  if (called)
+    sem_post(&called->call);
+}
+
+void pool_call_worker(void) {
+  lock_pool();
+  call_worker_and_unlock();
 }
 
 static void tell_follower(gyre_job *job, enum job_step step) {
@@ -142,43 +157,55 @@ static void tell_follower(gyre_job *job, enum job_step step) {
     job->loop->thread.follow_job(job, step);
 }
 
-static void run_first_job(gyre_link *queue) {
-  bool slow = queue == &pool.slow_queue;
-  unsigned *running = slow ? &pool.running_slow : &pool.running;
+static void run_first_job(struct worker *self, gyre_link *queue) {
   gyre_job *job = job_of(gyre_list_pop(queue));
-  uint8_t state = job->source.state;
+  self->runs_slow_job = queue == &pool.slow_queue;
+  self->job_state = job->source.state;
+  atomic_store_explicit(&self->job_loads, !self->runs_slow_job, memory_order_relaxed);
   job->source.state = 0;
-  ++*running;
+  ++*(self->runs_slow_job ? &pool.running_slow : &pool.running);
+  if (self->job_state & JOB_MAY_BLOCK)
+    blocker_begin(self);
   call_worker_and_unlock();
   tell_follower(job, JOB_STARTS);
-  if (UNLIKELY(state & JOB_OBSERVED))
+  if (UNLIKELY(self->job_state & JOB_OBSERVED))
     observe_job_run(job);
   else
     job->run(job);
   tell_follower(job, JOB_RAN);
   /* In this order, so that whoever finds the room also finds the job finished. */
   struct mailbox *mailbox = mailbox_put_job(job);
-  if (!slow)
-    add_load(state, -1);
+  drop_load(self);
   mailbox_wake_and_leave(mailbox);
   lock_pool();
-  --*running;
+  if (!(self->job_state & JOB_MAY_BLOCK) || blocker_end(self))
+    stop_counting(self);
+}
+
+static void run_jobs(struct worker *self) {
+  if (self->cpu == NO_CPU)
+    pool.calling = false;
+  else if (startable_queue() == &pool.queue &&
+           (job_of(pool.queue.next)->source.state & JOB_HANDED_OFF))
+    run_first_job(self, &pool.queue);
+  if (pool.closers > 0)
+    free_from_cpu(self);
+  for (gyre_link *queue; self->cpu == NO_CPU && (queue = startable_queue());)
+    run_first_job(self, queue);
 }
 
 static void *work(void *unused) {
-  struct worker self;
+  struct worker self = {.thread = pthread_self(), .cpu = NO_CPU};
   sem_init(&self.call, 0, 0);
   is_worker = true;
   lock_pool();
   prctl(PR_SET_NAME, pool.name);
   for (;;) {
-    pool.calling = false;
-    for (gyre_link *queue; (queue = startable_queue());)
-      run_first_job(queue);
+    run_jobs(&self);
     if (pool.closers > 0)
       break;
-    gyre_list_prepend(&pool.sleepers, &self.link);
-    unlock_pool();
+    (self.cpu == NO_CPU ? gyre_list_prepend : gyre_list_append)(&pool.sleepers, &self.link);
+    call_worker_and_unlock();
     while (sem_wait(&self.call) != 0)
       continue;
     lock_pool();
@@ -198,13 +225,47 @@ static void reset_in_child(void) {
   pool.load = pool.brief_load = 0;
   pool.calling = false;
   pthread_cond_init(&pool.closed, NULL);
+  forget_blockers();
 }
 
 EARLY_CONSTRUCTOR static void handle_forks(void) {
   hold_across_forks(POOL_LOCK, &pool.lock, reset_in_child);
 }
 
+/* The sleeper that is bound to `cpu`, or else the best one to bind. Bound ones sleep at the end. */
+static struct worker *sleeper_for(int cpu) {
+  struct worker *best = NULL;
+  for (gyre_link *link = pool.sleepers.prev; link != &pool.sleepers; link = link->prev) {
+    if (pthread_equal(worker_of(link)->thread, pool.threads[0]))
+      continue;
+    best = worker_of(link);
+    if (best->cpu == cpu || best->cpu == NO_CPU)
+      break;
+  }
+  return best;
+}
+
+static int hand_off_and_unlock(gyre_job *job, int cpu) {
+  bool is_next = pool.queue.next == &job->source.link && pool.running < pool.size;
+  struct worker *worker = is_next && !pool.calling ? sleeper_for(cpu) : NULL;
+  if (!worker ||
+      (worker->cpu != cpu && !affinity_bind(worker->thread, pool.threads[0], worker->cpu, cpu))) {
+    call_worker_and_unlock();
+    return worker ? POOL_CANNOT_BIND : 0;
+  }
+  worker->cpu = cpu;
+  gyre_list_remove(&worker->link);
+  job->source.state |= JOB_HANDED_OFF;
+  unlock_pool();
+  sem_post(&worker->call);
+  return POOL_HANDED_OFF;
+}
+
 int pool_submit(gyre_job *job, unsigned flags) {
+  return pool_submit_on(job, flags, NO_CPU);
+}
+
+int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
   lock_pool();
   /* A job may wait for those that it submits itself. */
   bool postpones = pool.closers > 0 && !is_worker;
@@ -217,13 +278,16 @@ int pool_submit(gyre_job *job, unsigned flags) {
   job->source.state = JOB_QUEUED | JOB_LOADS |
                       (flags & GYRE_JOB_SLOW    ? JOB_SLOW
                        : flags & GYRE_JOB_BRIEF ? JOB_BRIEF
-                                                : 0);
+                                                : 0) |
+                      (flags & (GYRE_JOB_SLOW | GYRE_JOB_MAY_BLOCK) ? JOB_MAY_BLOCK : 0);
   if (is_observed(job->loop)) {
     job->source.state |= JOB_OBSERVED;
     observe_job_queued(job);
   }
   gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);
   add_load(job->source.state, 1);
+  if (cpu != NO_CPU)
+    return hand_off_and_unlock(job, cpu);
   call_worker_and_unlock();
   return 0;
 }
@@ -277,7 +341,8 @@ void gyre_pool_shutdown(void) {
   lock_pool();
   pool.closers++;
   for (gyre_link *link; (link = gyre_list_pop(&pool.sleepers));)
-    sem_post(&GYRE_CONTAINER_OF(link, struct worker, link)->call);
+    sem_post(&worker_of(link)->call);
+  stop_monitor();
   while (pool.thread_count > 0) {
     pthread_t thread = pool.threads[--pool.thread_count];
     unlock_pool();

@@ -19,6 +19,17 @@ struct mailbox {
 
 enum job_step { JOB_STARTS, JOB_RAN, JOB_DROPPED };
 
+/* hand_off.c */
+struct hand_off {
+  bool is_enabled;
+  bool is_open;          /* one was made since the last poll, and these describe it: */
+  uint64_t submitted_ns; /* when the submission returned, */
+  uint64_t away_ns;      /* how long the loop's thread was off its CPU for it, */
+  uint64_t worked_ns;    /* and how long it went on working before it polled */
+  int64_t credit_ns;
+  uint64_t resume_ns;
+};
+
 struct thread_state {
   /* Hears of each step of a job whose `source.reserved` is set, and clears that at the last. */
   void (*follow_job)(gyre_job *job, enum job_step step);
@@ -31,16 +42,33 @@ struct thread_state {
   int embedder_fd;         /* an eventfd that tells an embedder of work, or -1 */
   bool embedder_signalled;
   bool embedder_waits; /* no run has begun since one returned to it */
+  struct hand_off hand_off;
   struct mailbox mailbox;
 };
 
 /* pool.c */
 int pool_submit(gyre_job *job, unsigned flags);
+/* Tries to hand the job off to a worker on `cpu`. Without an error it is submitted in any case. */
+enum { NO_CPU = -1, POOL_HANDED_OFF = 1, POOL_CANNOT_BIND = 2 };
+int pool_submit_on(gyre_job *job, unsigned flags, int cpu);
+/* Calls a worker that is bound to no CPU, if a job can start. */
+void pool_call_worker(void);
 /* False once a worker has taken the job. */
 bool pool_withdraw(gyre_job *job);
 unsigned pool_size(void);
 /* Whether two jobs would run side by side, so that no order between them is certain. */
 bool pool_has_room_for_two(void);
+
+/* affinity.c */
+bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu);
+void affinity_free(pthread_t thread, pthread_t model, int cpu);
+
+/* hand_off.c */
+/* As pool_submit, for a file call that usually takes microseconds. */
+int hand_off_submit(gyre_job *job, unsigned flags);
+/* While one is open: before the loop polls, and afterwards. */
+void hand_off_yield(gyre_loop *loop);
+void hand_off_settle(gyre_loop *loop, bool has_other_work);
 
 /* mailbox.c */
 int mailbox_open(gyre_loop *loop);
@@ -68,6 +96,10 @@ void run_asyncs_observed(gyre_loop *loop);
 
 /* job.c */
 int job_check(const gyre_job *job, gyre_job_fn run, gyre_job_cb callback);
+/* `submit` is pool_submit or hand_off_submit. */
+typedef int (*submit_fn)(gyre_job *job, unsigned flags);
+int job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
+               gyre_job_cb callback, submit_fn submit);
 /* Makes a job active that reaches no worker itself. job_finish then queues its callback. */
 void job_begin_elsewhere(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback);
 void job_finish(gyre_loop *loop, gyre_job *job, int status);

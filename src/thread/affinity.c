@@ -1,0 +1,53 @@
+/*
+ * Binds a worker to one CPU, and frees it again.
+ *
+ * The pool never binds its first worker, so that one shows where workers may run, also after
+ * `taskset -a` or a change of cpuset. It is the `model`.
+ */
+#include "state.h"
+
+#include <string.h>
+
+static bool get_cpus(pthread_t thread, cpu_set_t *cpus) {
+  return pthread_getaffinity_np(thread, sizeof *cpus, cpus) == 0;
+}
+
+static bool set_cpus(pthread_t thread, const cpu_set_t *cpus) {
+  return pthread_setaffinity_np(thread, sizeof *cpus, cpus) == 0;
+}
+
+static cpu_set_t only(int cpu) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  CPU_SET((unsigned)cpu, &cpus);
+  return cpus;
+}
+
+static bool has_cpus(pthread_t thread, const cpu_set_t *cpus) {
+  cpu_set_t own;
+  return get_cpus(thread, &own) && CPU_EQUAL(&own, cpus);
+}
+
+bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu) {
+  cpu_set_t allowed;
+  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed) ||
+      CPU_COUNT(&allowed) < 2 || !CPU_ISSET((unsigned)cpu, &allowed))
+    return false;
+  /* A program that has placed this worker itself keeps its choice. */
+  const cpu_set_t before = old_cpu == NO_CPU ? allowed : only(old_cpu);
+  const cpu_set_t after = only(cpu);
+  return has_cpus(thread, &before) && set_cpus(thread, &after);
+}
+
+void affinity_free(pthread_t thread, pthread_t model, int cpu) {
+  const cpu_set_t bound = only(cpu);
+  cpu_set_t allowed;
+  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !has_cpus(thread, &bound) ||
+      !get_cpus(model, &allowed))
+    return;
+  /* The kernel remembers a narrower set, and would keep to it if the cpuset grew. */
+  cpu_set_t all;
+  memset(&all, 0xff, sizeof all);
+  if (!set_cpus(thread, &all) || !has_cpus(thread, &allowed))
+    set_cpus(thread, &allowed);
+}

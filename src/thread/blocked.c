@@ -1,0 +1,137 @@
+/*
+ * Lets the pool grow while workers are stuck in calls that wait for another process.
+ *
+ * A monitor thread starts when such a call first holds up a job, and ticks only while one does. A
+ * call that has lasted a whole tick stops counting towards the pool's size. So no more jobs use
+ * the CPU at once than without it.
+ */
+#include "pool.h"
+#include "state.h"
+
+#include <sys/prctl.h>
+
+enum { TICK_NS = 50 * NS_PER_MS };
+
+static struct {
+  pthread_t thread;
+  bool exists, is_ticking;
+  pthread_cond_t wanted;
+  uint64_t tick;
+} monitor = {.wanted = PTHREAD_COND_INITIALIZER};
+
+void blocker_begin(struct worker *worker) {
+  worker->is_stuck = false;
+  worker->start_tick = monitor.tick;
+  gyre_list_append(&pool.blockers, &worker->link);
+}
+
+bool blocker_end(struct worker *worker) {
+  if (worker->is_stuck)
+    pool.stuck[worker->runs_slow_job]--;
+  else
+    gyre_list_remove(&worker->link);
+  return !worker->is_stuck;
+}
+
+static bool lacks_room(bool is_slow) {
+  return is_slow ? pool.running_slow >= slow_jobs_max() && !gyre_list_empty(&pool.slow_queue)
+                 : pool.running >= pool.size && !gyre_list_empty(&pool.queue);
+}
+
+static bool may_be_replaced(const struct worker *worker) {
+  return pool.stuck[worker->runs_slow_job] < pool.growth_max;
+}
+
+static bool a_blocker_holds_up_a_job(void) {
+  GYRE_LIST_EACH (link, &pool.blockers)
+    if (lacks_room(worker_of(link)->runs_slow_job) && may_be_replaced(worker_of(link)))
+      return true;
+  return false;
+}
+
+static bool may_make_threads(void) {
+  return sandbox_allows(FEATURE_LATE_THREADS, gyre_clock_ns());
+}
+
+/* Each gets its replacement here, as the next thread to submit may have no right to make one. */
+static void replace_stuck_workers(void) {
+  const bool lacked_room[] = {lacks_room(false), lacks_room(true)};
+  GYRE_LIST_EACH (link, &pool.blockers) {
+    struct worker *worker = worker_of(link);
+    if (worker->start_tick == monitor.tick || !lacked_room[worker->runs_slow_job] ||
+        !may_be_replaced(worker))
+      continue;
+    if (!may_make_threads() || (pool.thread_count <= threads_needed() && start_worker() != 0))
+      return;
+    gyre_list_remove(link);
+    worker->is_stuck = true;
+    pool.stuck[worker->runs_slow_job]++;
+    stop_counting(worker);
+  }
+}
+
+static void wait_for_a_tick(void) {
+  monitor.tick++;
+  const struct timespec end = timespec_of((int64_t)(gyre_clock_ns() + TICK_NS));
+  while (pool.closers == 0 &&
+         pthread_cond_clockwait(&monitor.wanted, &pool.lock, CLOCK_MONOTONIC, &end) == 0)
+    continue;
+}
+
+static void *run_monitor(void *unused) {
+  prctl(PR_SET_NAME, "gyre-monitor");
+  lock_pool();
+  while (pool.closers == 0) {
+    monitor.is_ticking = a_blocker_holds_up_a_job();
+    if (!monitor.is_ticking) {
+      pthread_cond_wait(&monitor.wanted, &pool.lock);
+      continue;
+    }
+    wait_for_a_tick();
+    if (pool.closers == 0)
+      replace_stuck_workers();
+    call_worker_and_unlock();
+    lock_pool();
+  }
+  unlock_pool();
+  return unused;
+}
+
+void watch_blockers(void) {
+  if (monitor.is_ticking || pool.closers > 0 || !a_blocker_holds_up_a_job())
+    return;
+  monitor.is_ticking = true; /* also without a monitor, so that the next job does not try again */
+  if (monitor.exists)
+    pthread_cond_signal(&monitor.wanted);
+  else
+    monitor.exists = may_make_threads() && create_thread(&monitor.thread, run_monitor) == 0;
+}
+
+void stop_monitor(void) {
+  pthread_t thread = monitor.thread;
+  if (monitor.exists) {
+    monitor.exists = false;
+    pthread_cond_signal(&monitor.wanted);
+    unlock_pool();
+    if (!pthread_equal(thread, pthread_self())) /* a signal handler may call exit */
+      pthread_join(thread, NULL);
+    lock_pool();
+  }
+  monitor.is_ticking = false;
+}
+
+void forget_blockers(void) {
+  gyre_list_init(&pool.blockers);
+  pool.stuck[0] = pool.stuck[1] = 0;
+  monitor.exists = monitor.is_ticking = false;
+  pthread_cond_init(&monitor.wanted, NULL);
+}
+
+int gyre_pool_allow_blocked(unsigned count) {
+  if (count > GROWTH_MAX)
+    return -EINVAL;
+  lock_pool();
+  pool.growth_max = count;
+  call_worker_and_unlock();
+  return 0;
+}

@@ -1,0 +1,86 @@
+/* What pool.c and blocked.c share. All of it is under the pool's lock, except the atomics. */
+#ifndef GYRE_POOL_H
+#define GYRE_POOL_H
+
+#include "base/base.h"
+
+#include <semaphore.h>
+#include <signal.h>
+#include <stdatomic.h>
+
+enum { THREADS_MAX = 1024, GROWTH_MAX = 256 };
+
+/* In a job's source.state. */
+enum {
+  JOB_QUEUED = 1,
+  JOB_SLOW = 2,
+  JOB_LOADS = 4,
+  JOB_OBSERVED = 8,
+  JOB_BRIEF = 16,
+  JOB_MAY_BLOCK = 32,
+  JOB_HANDED_OFF = 64,
+};
+
+struct worker {
+  gyre_link link; /* in `sleepers` or `blockers` */
+  sem_t call;
+  pthread_t thread;
+  int cpu; /* the one that it is bound to, or NO_CPU */
+  /* Of the job that it runs: */
+  uint8_t job_state;
+  bool runs_slow_job, is_stuck;
+  atomic_bool job_loads; /* it counts in `load` or `brief_load` */
+  uint64_t start_tick;
+};
+
+extern struct pool {
+  pthread_mutex_t lock;
+  gyre_link queue, slow_queue;
+  gyre_link postponed; /* submitted during a shutdown, which they could prolong for ever */
+  gyre_link sleepers;  /* the most recent first, as its caches are warm */
+  gyre_link blockers;  /* workers whose job may block, and still counts as running */
+  unsigned running, running_slow, thread_count;
+  unsigned stuck[2], growth_max; /* by whether the job is slow, and the limit of each */
+  unsigned closers;              /* threads inside gyre_pool_shutdown */
+  pthread_cond_t closed;
+  bool calling;
+  atomic_uint size;
+  atomic_uint load;       /* queued or running, slow ones only while in `queue` */
+  atomic_uint brief_load; /* brief jobs count here instead */
+  char name[16];
+  unsigned calls;
+  sigset_t mask; /* of the thread that started the pool */
+  pthread_t threads[THREADS_MAX + THREADS_MAX / 2 + 2 * GROWTH_MAX];
+} pool;
+
+static inline struct worker *worker_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, struct worker, link);
+}
+
+static inline unsigned slow_jobs_max(void) {
+  return (pool.size + 1) / 2;
+}
+
+/* pool.c */
+void lock_pool(void);
+void unlock_pool(void);
+/* Unlocks, and sees to it that a worker comes if a job can start. */
+void call_worker_and_unlock(void);
+int create_thread(pthread_t *thread, void *(*run)(void *));
+int start_worker(void);
+unsigned threads_needed(void);
+/* Gives up the room that the worker's job has in the pool. */
+void stop_counting(struct worker *worker);
+
+/* blocked.c */
+void blocker_begin(struct worker *worker);
+/* False if the job has stopped counting already. */
+bool blocker_end(struct worker *worker);
+/* Has the monitor look at the blockers, if they hold up a job. */
+void watch_blockers(void);
+/* While `closers` is above 0. It may unlock the pool for a while. */
+void stop_monitor(void);
+/* In a forked child. */
+void forget_blockers(void);
+
+#endif
