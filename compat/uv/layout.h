@@ -54,8 +54,8 @@ struct loop {
   bool traced;
   bool running;
   uint64_t closed_now_ms;    /* its time, once it has no core */
-  unsigned file_changes;     /* unfinished requests that may change a file */
-  struct fd_use *fd_uses;    /* the others, by fd; made on first use */
+  gyre_link file_changes;    /* unfinished requests that may change a file */
+  struct fd_use *fd_uses;    /* unfinished requests by fd; made on first use */
   struct notifier *notifier; /* for fs events; made on first use */
   struct loop_signals signals;
 };
@@ -303,11 +303,15 @@ struct fs {
   uv_gid_t gid;
   double atime_s, mtime_s;
   size_t length;
-  const char **names;
+  union {
+    const char **names;
+    uint64_t changed_file; /* see fs/changes.c */
+  };
   bool owns_path;
-  bool is_counted; /* in the loop's fd_uses, or else in its file_changes if it bars the cache */
-  bool bars_cache;
-  uint64_t unused[2];
+  bool uses_fd;              /* it counts in the loop's fd_uses */
+  uint8_t effects;           /* unless 0, it is in the loop's file_changes */
+  _Atomic bool is_performed; /* by a worker */
+  gyre_link change_link;
   uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(fs, uv_fs_t);

@@ -18,6 +18,7 @@ int uv_loop_init(uv_loop_t *outside) {
   loop->data = data;
   loop->spare_fd = -1;
   gyre_list_init(&loop->handles);
+  gyre_list_init(&loop->file_changes);
   int error = signals_open(&loop->signals);
   if (error)
     return error;

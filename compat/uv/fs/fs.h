@@ -19,6 +19,11 @@ int fs_report_path(const char *path, char *buffer, size_t *size);
 /* submit.c: starts an asynchronous request. */
 int fs_submit(struct fs *fs);
 
+/* changes.c: the loop's list of unfinished requests that change a file. */
+void fs_change_begin(struct fs *fs, bool affects_all);
+void fs_change_end(struct fs *fs);
+bool fs_awaits_change(const struct fs *fs);
+
 /* calls.c: makes the request's blocking calls, and returns its result. */
 ssize_t fs_perform(struct fs *fs);
 void fs_store_stat(struct fs *fs, const struct statx *about);

@@ -1,6 +1,7 @@
 uv_sources += files(
   'api.c',
   'calls.c',
+  'changes.c',
   'copy.c',
   'directory.c',
   'event.c',

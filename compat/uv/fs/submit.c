@@ -29,40 +29,41 @@ static struct fs *fs_of_job(gyre_job *job) {
   return GYRE_CONTAINER_OF(job, struct fs, request.job);
 }
 
-static bool changes_files(const struct fs *fs) {
+static bool only_opens_to_read(const struct fs *fs) {
+  return (fs->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) == O_RDONLY;
+}
+
+/* How the core may answer a request from the kernel's caches, or 0. */
+static unsigned inline_flags(const struct fs *fs) {
   switch (fs->type) {
   case UV_FS_OPEN:
-    return (fs->flags & (O_ACCMODE | O_CREAT | O_TRUNC)) != O_RDONLY;
+    return only_opens_to_read(fs) ? GYRE_JOB_INLINE : 0;
+  case UV_FS_ACCESS:
+    return GYRE_JOB_INLINE | GYRE_JOB_EXAMINES_PATH;
+  case UV_FS_REALPATH: /* libc would look up the working directory's own path too */
+    return fs->path[0] == '/' ? GYRE_JOB_INLINE | GYRE_JOB_RESOLVES_PATH : 0;
+  case UV_FS_READLINK:
+    return GYRE_JOB_INLINE | GYRE_JOB_RESOLVES_PATH;
   case UV_FS_CLOSE:
   case UV_FS_READ:
-  case UV_FS_FSYNC:
-  case UV_FS_FDATASYNC:
   case UV_FS_STAT:
   case UV_FS_LSTAT:
   case UV_FS_FSTAT:
-  case UV_FS_STATFS:
-  case UV_FS_ACCESS:
-  case UV_FS_READLINK:
-  case UV_FS_REALPATH:
-  case UV_FS_SCANDIR:
-  case UV_FS_OPENDIR:
-  case UV_FS_READDIR:
-  case UV_FS_CLOSEDIR:
-    return false;
+  case UV_FS_MKDIR:
+    return GYRE_JOB_INLINE;
   default:
-    return true;
+    return 0;
   }
 }
 
 static unsigned allowed_routes(const struct loop *loop, const struct fs *fs) {
   const struct fd_use *use = fs->fd >= 0 && loop->fd_uses ? use_of(loop, fs->fd) : NULL;
-  if (use && use->closes > 0)
-    return 0;
-  /* What the backend takes then goes to the disk, so it races a change as it would on a worker. */
-  if (loop->file_changes > 0)
-    return GYRE_JOB_BACKEND;
   bool needs_fd_alone = fs->type == UV_FS_CLOSE || (fs->type == UV_FS_READ && fs->offset < 0);
-  return needs_fd_alone && use && use->requests > 0 ? 0 : GYRE_JOB_INLINE | GYRE_JOB_BACKEND;
+  if (use && (use->closes > 0 || (needs_fd_alone && use->requests > 0)))
+    return 0;
+  /* What the backend takes alone goes to the disk, so it races a change as it would on a worker. */
+  unsigned flags = inline_flags(fs);
+  return GYRE_JOB_BACKEND | (flags && !fs_awaits_change(fs) ? flags : 0);
 }
 
 static gyre_request transfer_request(const struct fs *fs, int plain_kind, int vectored_kind) {
@@ -107,6 +108,8 @@ static gyre_request request_for(const struct fs *fs, struct statx *about) {
     return (gyre_request){
         .kind = GYRE_REQUEST_FSYNC, .fd = fs->fd, .flags = fs->type == UV_FS_FDATASYNC};
   case UV_FS_ACCESS:
+  case UV_FS_READLINK:
+  case UV_FS_REALPATH:
     return (gyre_request){.fd = AT_FDCWD, .path = fs->path};
   case UV_FS_STAT:
     return stat_request(AT_FDCWD, fs->path, 0, about);
@@ -119,25 +122,24 @@ static gyre_request request_for(const struct fs *fs, struct statx *about) {
   }
 }
 
-static void count_unfinished(const struct fs *fs, int change) {
-  struct loop *loop = loop_of(fs->loop);
-  if (fs->bars_cache) {
-    loop->file_changes += (unsigned)change;
-  } else if (fs->fd >= 0) {
-    use_of(loop, fs->fd)->requests += (unsigned)change;
-    use_of(loop, fs->fd)->closes += fs->type == UV_FS_CLOSE ? (unsigned)change : 0;
-  }
+static void count_fd_use(const struct fs *fs, int change) {
+  struct fd_use *use = use_of(loop_of(fs->loop), fs->fd);
+  use->requests += (unsigned)change;
+  use->closes += fs->type == UV_FS_CLOSE ? (unsigned)change : 0;
 }
 
 static void run_on_worker(gyre_job *job) {
-  fs_of_job(job)->result = fs_perform(fs_of_job(job));
+  struct fs *fs = fs_of_job(job);
+  fs->result = fs_perform(fs);
+  atomic_store_explicit(&fs->is_performed, true, memory_order_release);
 }
 
 static void finish(gyre_loop *core, gyre_job *job, int status) {
   (void)core;
   struct fs *fs = fs_of_job(job);
-  if (fs->is_counted)
-    count_unfinished(fs, -1);
+  if (fs->uses_fd)
+    count_fd_use(fs, -1);
+  fs_change_end(fs);
   if (status)
     fs->result = status;
   fs_drop_buffers(fs);
@@ -163,7 +165,7 @@ static bool is_plain_file(gyre_loop *core, int dir_fd, const char *path, int fla
 static bool is_brief(gyre_loop *core, const struct fs *fs, bool had_room) {
   switch (fs->type) {
   case UV_FS_OPEN:
-    return !had_room && !changes_files(fs) && is_plain_file(core, AT_FDCWD, fs->path, 0);
+    return !had_room && only_opens_to_read(fs) && is_plain_file(core, AT_FDCWD, fs->path, 0);
   case UV_FS_READ:
     return fs->offset >= 0 || (!had_room && is_plain_file(core, fs->fd, "", AT_EMPTY_PATH));
   case UV_FS_CLOSE:
@@ -177,29 +179,57 @@ static bool is_brief(gyre_loop *core, const struct fs *fs, bool had_room) {
   }
 }
 
+/* The file may be a FIFO, a terminal or a socket. */
+static bool may_block(const struct fs *fs) {
+  return fs->type == UV_FS_OPEN || fs->type == UV_FS_SENDFILE ||
+         ((fs->type == UV_FS_READ || fs->type == UV_FS_WRITE) && fs->offset < 0);
+}
+
+/* mkdir itself would lock the parent, even to find that it has nothing to do. */
+static bool answers_mkdir(gyre_loop *core, struct fs *fs) {
+  struct statx about;
+  if (gyre_try_statx(core, AT_FDCWD, fs->path, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &about) != 0)
+    return false;
+  fs->result = UV_EEXIST;
+  gyre_job_post(core, &fs->request.job, GYRE_JOB_FILE, finish);
+  return true;
+}
+
+/* 1 if the request has its result already, else 0 or an error. */
+static int route(gyre_loop *core, struct fs *fs, unsigned flags) {
+  if (fs->type == UV_FS_MKDIR && (flags & GYRE_JOB_INLINE) && answers_mkdir(core, fs))
+    return 1;
+  struct statx about;
+  const gyre_request request = request_for(fs, &about);
+  int is_answered = gyre_job_submit_file(core, &fs->request.job, flags, &request, &fs->result,
+                                         run_on_worker, finish);
+  if (is_answered == 1 && request.kind == GYRE_REQUEST_STATX && fs->result == 0)
+    fs_store_stat(fs, &about);
+  return is_answered;
+}
+
 int fs_submit(struct fs *fs) {
   struct loop *loop = loop_of(fs->loop);
   bool has_room =
       atomic_load_explicit(&pool_has_started, memory_order_relaxed) && gyre_pool_has_room();
   if (!has_room)
     pool_prepare();
-  unsigned flags = (has_room ? allowed_routes(loop, fs) : 0) |
-                   (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0) |
-                   (fs->type == UV_FS_ACCESS ? GYRE_JOB_EXAMINES_PATH : 0);
-  struct statx about;
-  const gyre_request request = request_for(fs, &about);
-  int is_answered = gyre_job_submit_file(loop->core, &fs->request.job, flags, &request, &fs->result,
-                                         run_on_worker, finish);
+  fs->uses_fd = false;
+  fs->effects = 0;
+  atomic_store_explicit(&fs->is_performed, false, memory_order_relaxed);
+  int is_answered = route(loop->core, fs,
+                          (has_room ? allowed_routes(loop, fs) : 0) |
+                              (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0) |
+                              (may_block(fs) ? GYRE_JOB_MAY_BLOCK : 0));
   if (is_answered < 0)
     return is_answered;
   request_begin(fs->loop);
-  fs->is_counted = !is_answered;
-  if (fs->is_counted) {
-    fs->bars_cache = changes_files(fs) || (fs->fd >= 0 && !reserve_fd_uses(loop));
-    count_unfinished(fs, 1);
-    atomic_store_explicit(&pool_has_started, true, memory_order_relaxed);
-  } else if (request.kind == GYRE_REQUEST_STATX && fs->result == 0) {
-    fs_store_stat(fs, &about);
-  }
+  if (is_answered)
+    return 0;
+  fs->uses_fd = fs->fd >= 0 && reserve_fd_uses(loop);
+  if (fs->uses_fd)
+    count_fd_use(fs, 1);
+  fs_change_begin(fs, fs->fd >= 0 && !fs->uses_fd);
+  atomic_store_explicit(&pool_has_started, true, memory_order_relaxed);
   return 0;
 }
