@@ -4,7 +4,7 @@ const fs = require('node:fs');
 const http = require('node:http');
 const os = require('node:os');
 const path = require('node:path');
-const { parseArgs } = require('node:util');
+const { parseArgs, promisify } = require('node:util');
 
 const { values: options, positionals: [workload] } = parseArgs({
   strict: false,
@@ -35,27 +35,127 @@ function checkLibrary() {
     throw new Error(`${preload} is not loaded`);
 }
 
-// Returns how long each read took, in milliseconds.
-async function readFor(seconds) {
+function check(right, what) {
+  if (!right)
+    throw new Error(`${what} is wrong`);
+}
+
+const LINE = 'a line of log\n';
+const FOLDERS = 100;
+
+async function readFile() {
+  check(content.equals(await fs.promises.readFile(file)), 'the content of the file');
+}
+
+function makeFolders(parent) {
+  for (let i = 0; i < FOLDERS; i++)
+    fs.mkdirSync(`${parent}/${i}`);
+}
+
+function checkLog(folder, lines) {
+  check(fs.readFileSync(`${folder}/log`, 'utf8') === LINE.repeat(lines), 'the log');
+}
+
+// Each is given an empty folder. `step` does the operation of that number, and `finish` checks that
+// many. A window ends early at `limit` operations, which bounds the use of the disk.
+const jobs = {
+  read: () => ({ step: readFile }),
+
+  mkdir: (folder) => ({
+    limit: 25000,
+    async step(i) {
+      const name = `${folder}/${Math.floor(i / (5 * FOLDERS))}-${i % FOLDERS}`;
+      const code = await fs.promises.mkdir(name).catch((error) => error.code);
+      check(code === (i % (5 * FOLDERS) < FOLDERS ? undefined : 'EEXIST'), 'the result of mkdir');
+    },
+  }),
+
+  write(folder) {
+    const name = (i) => `${folder}/${i % FOLDERS}/${i}`;
+    makeFolders(folder);
+    return {
+      limit: 5000,
+      step: (i) => fs.promises.writeFile(name(i), content),
+      finish(count) {
+        for (let i = 0; i < count; i++)
+          check(content.equals(fs.readFileSync(name(i))), 'a written file');
+      },
+    };
+  },
+
+  readdir(folder) {
+    const names = 'abcde';
+    makeFolders(folder);
+    for (let i = 0; i < FOLDERS; i++)
+      for (const name of names)
+        fs.writeFileSync(`${folder}/${i}/${name}`, '');
+    return {
+      async step(i) {
+        check((await fs.promises.readdir(`${folder}/${i % FOLDERS}`)).join('') === names, 'a list');
+      },
+    };
+  },
+
+  async append(folder) {
+    const log = await fs.promises.open(`${folder}/log`, 'a');
+    return {
+      limit: 1e6,
+      step: () => log.write(LINE),
+      async finish(count) {
+        await log.close();
+        checkLog(folder, count);
+      },
+    };
+  },
+
+  'read-log'(folder) {
+    const log = fs.createWriteStream(`${folder}/log`, { flags: 'a' });
+    return {
+      limit: 1e6,
+      step() {
+        log.write(LINE);
+        return readFile();
+      },
+      async finish(count) {
+        await new Promise((resolve) => log.end(resolve));
+        checkLog(folder, count);
+      },
+    };
+  },
+
+  gzip() {
+    const zlib = require('node:zlib');
+    const gzip = promisify(zlib.gzip);
+    const packed = zlib.gzipSync(content);
+    return { step: async () => check(packed.equals(await gzip(content)), 'the result of gzip') };
+  },
+};
+
+// Returns how long each operation took, in milliseconds.
+async function repeatFor(seconds, { step, limit = Infinity }, first) {
   const times = [];
-  for (let now = performance.now(), end = now + seconds * 1e3; now <= end;) {
+  for (let now = performance.now(), end = now + seconds * 1e3; now <= end && times.length < limit;) {
     const began = now;
-    if (!content.equals(await fs.promises.readFile(file)))
-      throw new Error('the file has the wrong bytes');
+    await step(first + times.length);
     now = performance.now();
     times.push(now - began);
   }
   return times;
 }
 
-async function readFiles() {
-  for (let count = 0; count === 0 || count < Number(options['warm-up-count']);)
-    count += (await readFor(Number(options['warm-up']))).length;
+async function timeJob(makeJob) {
+  const folder = fs.mkdtempSync(path.join(options.dir, 'gyre-bench-'));
+  process.on('exit', () => fs.rmSync(folder, { recursive: true }));
+  const job = await makeJob(folder);
+  let count = 0;
+  while (count === 0 || count < Number(options['warm-up-count']))
+    count += (await repeatFor(Number(options['warm-up']), job, count)).length;
   const cpuBefore = process.cpuUsage();
   os.getPriority(); // marks the window for `measure`
-  const times = await readFor(Number(options.seconds));
+  const times = await repeatFor(Number(options.seconds), job, count);
   os.getPriority();
   const cpu = process.cpuUsage(cpuBefore);
+  await job.finish?.(count + times.length);
   const sorted = Float64Array.from(times).sort();
   const percentile = (part) => Math.round(sorted[Math.ceil(sorted.length * part) - 1] * 1e6);
   print({
@@ -72,13 +172,14 @@ function serve(respond) {
   server.listen(Number(options.port), '127.0.0.1', () => print({ port: server.address().port }));
 }
 
-const run = new Map([
-  ['read', readFiles],
+const workloads = new Map([
+  ...Object.entries(jobs).map(([name, job]) => [name, () => timeJob(job)]),
   ['http', () => serve(async (request, response) => response.end(await fs.promises.readFile(file)))],
   ['hello', () => serve((request, response) => response.end(content))],
-]).get(workload);
+]);
+const run = workloads.get(workload);
 if (!run) {
-  console.error('usage: node node.js read|http|hello [OPTIONS]');
+  console.error(`usage: node node.js ${[...workloads.keys()].join('|')} [OPTIONS]`);
   process.exit(2);
 }
 checkLibrary();

@@ -26,7 +26,7 @@ extern struct options {
   const char *dir;
   uint64_t duration_ns, warm_up_ns;
   uint64_t warm_up_count; /* of requests, as a JIT compiler warms by count and not by time */
-  size_t depth, connections, size, piece, port, timers;
+  size_t depth, connections, size, piece, port, timers, resident_mib;
   bool churn, threads, count_syscalls, epoll_client;
 } options;
 

@@ -19,6 +19,7 @@ struct options options = {
     .connections = 64,
     .size = 64,
     .timers = 500000,
+    .resident_mib = 1024,
 };
 
 /* Workers and operations may still be active, so nothing is torn down. */
@@ -120,6 +121,9 @@ static void set_option(int letter, const char *name) {
   case 'n':
     options.timers = (size_t)number(name, 16, 1e7);
     break;
+  case 'r':
+    options.resident_mib = (size_t)number(name, 1, 65536);
+    break;
   case 'C':
     options.churn = true;
     break;
@@ -150,21 +154,14 @@ static void raise_file_limit(void) {
 
 void parse_options(int argc, char **argv) {
   static const struct option known[] = {
-      {"dir", required_argument, NULL, 'D'},
-      {"seconds", required_argument, NULL, 's'},
-      {"warm-up", required_argument, NULL, 'w'},
-      {"warm-up-count", required_argument, NULL, 'W'},
-      {"depth", required_argument, NULL, 'd'},
-      {"connections", required_argument, NULL, 'c'},
-      {"size", required_argument, NULL, 'z'},
-      {"piece", required_argument, NULL, 'i'},
-      {"port", required_argument, NULL, 'p'},
-      {"timers", required_argument, NULL, 'n'},
-      {"churn", no_argument, NULL, 'C'},
-      {"threads", no_argument, NULL, 'T'},
-      {"count-syscalls", no_argument, NULL, 'S'},
-      {"epoll-client", no_argument, NULL, 'E'},
-      {NULL},
+      {"dir", required_argument, NULL, 'D'},      {"seconds", required_argument, NULL, 's'},
+      {"warm-up", required_argument, NULL, 'w'},  {"warm-up-count", required_argument, NULL, 'W'},
+      {"depth", required_argument, NULL, 'd'},    {"connections", required_argument, NULL, 'c'},
+      {"size", required_argument, NULL, 'z'},     {"piece", required_argument, NULL, 'i'},
+      {"port", required_argument, NULL, 'p'},     {"timers", required_argument, NULL, 'n'},
+      {"resident", required_argument, NULL, 'r'}, {"churn", no_argument, NULL, 'C'},
+      {"threads", no_argument, NULL, 'T'},        {"count-syscalls", no_argument, NULL, 'S'},
+      {"epoll-client", no_argument, NULL, 'E'},   {NULL},
   };
   int index = 0;
   for (int letter; (letter = getopt_long(argc, argv, "-", known, &index)) != -1;)

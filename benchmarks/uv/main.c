@@ -53,6 +53,7 @@ int main(int argc, char **argv) {
       {"work", queue_work},
       {"wake", wake_across_threads},
       {"spawn", spawn_processes},
+      {"spawn-large", spawn_from_large_parent},
       {NULL},
   };
   parse_options(argc, argv);

@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 struct job {
   uv_work_t request;
@@ -103,16 +104,43 @@ static void on_process_exit(uv_process_t *process, int64_t status, int signal_nu
 }
 
 /* The child gets no environment, so that it does not load the preloaded library. */
-void spawn_processes(void) {
+static void start_child(uv_process_t *process) {
   char program[] = "/bin/true";
   char *arguments[] = {program, NULL};
   uv_process_options_t how = {
       .exit_cb = on_process_exit, .file = program, .args = arguments, .env = &arguments[1]};
+  need(uv_spawn(loop, process, &how), "uv_spawn");
+}
+
+void spawn_processes(void) {
   do {
     uv_process_t process;
     began_ns = latency_begin();
-    need(uv_spawn(loop, &process, &how), "uv_spawn");
+    start_child(&process);
     run_loop();
     latency_end(began_ns);
+  } while (meter_count(1));
+}
+
+/* Huge pages would leave a fork next to no page tables to copy. A kernel without them refuses the
+ * advice, which does no harm. */
+static void grow_process(size_t size) {
+  char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED)
+    skip("there is no room for %zu MiB", options.resident_mib);
+  madvise(memory, size, MADV_NOHUGEPAGE);
+  for (size_t at = 0; at < size; at += BLOCK_BYTES)
+    memory[at] = 1;
+}
+
+/* Its latency is the call alone, during which the loop can do nothing else. */
+void spawn_from_large_parent(void) {
+  grow_process(options.resident_mib << 20);
+  do {
+    uv_process_t process;
+    began_ns = latency_begin();
+    start_child(&process);
+    latency_end(began_ns);
+    run_loop();
   } while (meter_count(1));
 }

@@ -28,5 +28,6 @@ void create_loops(void);
 void queue_work(void);
 void wake_across_threads(void);
 void spawn_processes(void);
+void spawn_from_large_parent(void);
 
 #endif

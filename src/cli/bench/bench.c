@@ -19,7 +19,7 @@ static int print_help(void) {
   printf("Usage: gyre bench [OPTIONS] [WORKLOAD...]\n"
          "Compares libuv with Gyre on epoll and on io_uring. A WORKLOAD is a name or a pattern.\n"
          "Without any, it runs a quick set, which takes about a minute.\n\n"
-         "  --full                every workload, for longer: about twelve minutes\n"
+         "  --full                every workload, for longer: about fifteen minutes\n"
          "  --list                list the workloads\n"
          "  --seconds S           the length of one sample\n"
          "  --dir FOLDER          where file workloads run (default: /var/tmp)\n"

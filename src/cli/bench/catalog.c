@@ -12,6 +12,7 @@ enum {
 #define OVER_LIBUV(metric, ratio) {metric, "io_uring", BASELINE, ratio}
 #define OVER_EPOLL(metric, ratio) {metric, "io_uring", "epoll", ratio}
 #define NOT_WORSE(metric) OVER_LIBUV(metric, 1), OVER_EPOLL(metric, 1)
+#define ON_BOTH(metric, ratio) OVER_LIBUV(metric, ratio), {metric, "epoll", BASELINE, ratio}
 #define FAST_OVER(against, ratio) {"cpu", "io_uring-fast", against, ratio}
 
 /* --threads marks the workloads in which libuv uses more than one thread or process. */
@@ -19,12 +20,30 @@ const struct workload catalog[] = {
     {"node-read", "Node.js readFile of a cached 4 KiB file",
      "read --size 4096 --threads --warm-up-count 5000", ON_UV, NODE | LONG,
      {OVER_LIBUV("throughput", 6)}},
+    {"node-read-log", "Node.js readFile of that file while a log is written",
+     "read-log --size 4096 --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 4), ON_BOTH("cpu", 1)}},
     {"node-http", "Node.js serving that file, 64 connections",
      "http --size 4096 --threads --warm-up-count 8000", NETWORK, NODE | LONG,
      {OVER_LIBUV("cpu", 1.7), OVER_EPOLL("cpu", 1)}},
     {"node-hello", "Node.js answering from memory, 64 connections",
      "hello --warm-up-count 30000", NETWORK, NODE | LONG,
      {NOT_WORSE("cpu"), FAST_OVER(BASELINE, 1.1)}},
+    {"node-mkdir", "Node.js mkdir, where four in five exist",
+     "mkdir --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 2), ON_BOTH("cpu", 1)}},
+    {"node-write", "Node.js writeFile of a new 4 KiB file",
+     "write --size 4096 --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 2), ON_BOTH("cpu", 1)}},
+    {"node-readdir", "Node.js readdir of five files",
+     "readdir --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 2), ON_BOTH("cpu", 1)}},
+    {"node-append", "Node.js append of a line to an open file",
+     "append --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 3), ON_BOTH("cpu", 1)}},
+    {"node-gzip", "Node.js gzip of 4 KiB",
+     "gzip --size 4096 --threads --warm-up-count 5000", ON_UV, NODE | LONG,
+     {ON_BOTH("throughput", 1), ON_BOTH("cpu", 1)}},
     {"read-1", "Cached 4 KiB read, depth 1",
      "read --threads", FILES, QUICK, {OVER_LIBUV("throughput", 20)}},
     {"read-32", "Cached 4 KiB read, depth 32",
@@ -35,6 +54,8 @@ const struct workload catalog[] = {
      "open --depth 32 --threads", FILES, QUICK, {OVER_LIBUV("throughput", 3)}},
     {"stat", "Cached stat, depth 1",
      "stat --threads", FILES, QUICK, {OVER_LIBUV("throughput", 10)}},
+    {"stat-1000", "Cached stat, depth 1,000",
+     "stat --depth 1000 --threads", ON_UV, 0, {ON_BOTH("throughput", 1), ON_BOTH("cpu", 1)}},
     {"timers", "500,000 timers: start, restart, stop, fire",
      "timers", ON_UV | ON_EVENTS, 0, {OVER_LIBUV("cpu", 4)}},
     {"timers-50k", "50,000 timers: start, restart, stop, fire",
@@ -98,6 +119,8 @@ const struct workload catalog[] = {
      "wake --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
     {"spawn", "Spawn a process and see it exit",
      "spawn --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
+    {"spawn-1g", "Spawn from a 1 GiB process; p50 is the time that it blocks the loop",
+     "spawn-large --threads", ON_UV, LONG, {ON_BOTH("cpu", 1), ON_BOTH("p50", 10)}},
     {"loop", "Make a loop, take one event, close it",
      "loop --threads", ON_UV, 0, {OVER_LIBUV("throughput", 1)}},
     {NULL},

@@ -3,11 +3,14 @@
 #include "cli.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <limits.h>
+#include <linux/fs.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -168,6 +171,18 @@ static void remove_scratch(void) {
   nftw(scratch, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
+/* ext4 can be slow to allocate an inode near many that were just deleted. With this flag, which is
+ * that of `chattr +T`, it puts each sample's folder in another part of the disk. */
+static void spread_subfolders(const char *folder) {
+  int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (fd < 0)
+    return;
+  int flags = 0;
+  if (ioctl(fd, FS_IOC_GETFLAGS, &flags) == 0)
+    ioctl(fd, FS_IOC_SETFLAGS, &(int){flags | FS_TOPDIR_FL});
+  close(fd);
+}
+
 const char *make_scratch(const char *parent) {
   char *real = realpath(parent, NULL);
   bool made = false;
@@ -175,10 +190,12 @@ const char *make_scratch(const char *parent) {
     snprintf(scratch, sizeof scratch, "%s/gyre-XXXXXX", real);
     made = mkdtemp(scratch);
   }
-  if (made)
+  if (made) {
     atexit(remove_scratch);
-  else
+    spread_subfolders(scratch);
+  } else {
     complain(0, "cannot make a folder in %s: %s", parent, strerror(errno));
+  }
   free(real);
   return made ? scratch : NULL;
 }
