@@ -17,6 +17,7 @@ static const double CONFIDENCE = 0.95;
 static const struct metric metrics[] = {
     {"throughput", "throughput", "operations", "wall_ns", PER_SECOND},
     {"cpu", "CPU/op", "cpu_ns", "operations", NANOSECONDS},
+    {"cpu_throughput", "throughput per CPU second", "operations", "cpu_ns", PER_SECOND},
     {"p50", "p50", "p50_ns", NULL, NANOSECONDS},
     {"p99", "p99", "p99_ns", NULL, NANOSECONDS},
     {"busy", "CPUs busy", "cpu_ns", "wall_ns", COUNT},

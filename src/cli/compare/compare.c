@@ -15,7 +15,7 @@ static const double LOOK_INTERVAL_S = 0.02;
 struct comparison {
   struct trial trial;
   const char *const *argv;
-  const char *load;
+  const char *load, *before, *after;
   double port, limit_s;
   char *report;
 };
@@ -31,6 +31,8 @@ static int print_help(void) {
          "It reports wall time, CPU time, context switches and peak memory.\n\n"
          "  --load 'COMMAND'      the program is a server, measured while this shell command runs\n"
          "  --port N              start the load once this port is open (default: any socket)\n"
+         "  --before 'COMMAND'    a shell command before each run or load, which is not measured\n"
+         "  --after 'COMMAND'     the same after it; if either fails, there is no figure\n"
          "  --timeout S           the limit on one run (default: %d)\n"
          "%s",
          DEFAULT_LIMIT_S, trial_help);
@@ -43,8 +45,23 @@ static int64_t to_ns(struct timeval time) {
 
 /* These return NULL, or what went wrong. */
 
+static char *run_unmeasured(const struct comparison *comparison, const char *option,
+                            const char *command) {
+  if (!command)
+    return NULL;
+  struct child shell = {.argv = (const char *[]){"/bin/sh", "-c", command, NULL},
+                        .drop_output = true};
+  child_run(&shell, comparison->limit_s);
+  char *fault = shell.failure ? format_text("the %s command %s", option, shell.failure) : NULL;
+  child_free(&shell);
+  return fault;
+}
+
 static char *run_to_end(const struct comparison *comparison, struct child *program,
                         struct outcome *outcome) {
+  char *fault = run_unmeasured(comparison, "--before", comparison->before);
+  if (fault)
+    return fault;
   child_run(program, comparison->limit_s);
   const struct rusage *used = &program->usage;
   outcome->wall_ns = program->wall_ns;
@@ -99,6 +116,8 @@ static char *run_under_load(const struct comparison *comparison, struct child *s
   child_start(server);
   char *fault = await_listening(comparison, server);
   if (!fault)
+    fault = run_unmeasured(comparison, "--before", comparison->before);
+  if (!fault)
     fault = apply_load(comparison, server, outcome);
   bool ended = child_wait(server, 0);
   kill(-server->pid, SIGTERM);
@@ -121,6 +140,8 @@ static int run_once(const struct comparison *comparison, const struct subject *s
                           .drop_output = true};
   struct outcome outcome = {0};
   char *fault = (comparison->load ? run_under_load : run_to_end)(comparison, &program, &outcome);
+  if (!fault)
+    fault = run_unmeasured(comparison, "--after", comparison->after);
   char *wrong_library = check_report(&program);
   int status = 0;
   if (fault)
@@ -202,6 +223,8 @@ static int compare(struct comparison *comparison) {
 int command_compare(int argc, char **argv) {
   static const struct option options[] = {
       {"load", required_argument, NULL, 'l'},
+      {"before", required_argument, NULL, 'b'},
+      {"after", required_argument, NULL, 'a'},
       {"port", required_argument, NULL, 'p'},
       {"timeout", required_argument, NULL, 't'},
       TRIAL_OPTIONS,
@@ -214,6 +237,10 @@ int command_compare(int argc, char **argv) {
       return print_help();
     if (letter == 'l')
       comparison.load = optarg;
+    else if (letter == 'b')
+      comparison.before = optarg;
+    else if (letter == 'a')
+      comparison.after = optarg;
     else if (letter == 'p')
       status = parse_number("--port", 1, 65535, &comparison.port);
     else if (letter == 't')
