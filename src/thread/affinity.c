@@ -39,15 +39,17 @@ bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu) {
   return has_cpus(thread, &before) && set_cpus(thread, &after);
 }
 
-void affinity_free(pthread_t thread, pthread_t model, int cpu) {
+bool affinity_free(pthread_t thread, pthread_t model, int cpu) {
   const cpu_set_t bound = only(cpu);
   cpu_set_t allowed;
-  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !has_cpus(thread, &bound) ||
-      !get_cpus(model, &allowed))
-    return;
+  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed))
+    return false;
+  if (!has_cpus(thread, &bound))
+    return true;
   /* The kernel remembers a narrower set, and would keep to it if the cpuset grew. */
   cpu_set_t all;
   memset(&all, 0xff, sizeof all);
   if (!set_cpus(thread, &all) || !has_cpus(thread, &allowed))
     set_cpus(thread, &allowed);
+  return true;
 }

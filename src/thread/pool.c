@@ -117,9 +117,9 @@ static void rotate_workers(void) {
 }
 
 static void free_from_cpu(struct worker *worker) {
-  if (worker->cpu != NO_CPU && pool.thread_count > 0)
-    affinity_free(worker->thread, pool.threads[0], worker->cpu);
-  worker->cpu = NO_CPU;
+  if (worker->cpu != NO_CPU && pool.thread_count > 0 &&
+      affinity_free(worker->thread, pool.threads[0], worker->cpu))
+    worker->cpu = NO_CPU;
 }
 
 unsigned threads_needed(void) {
@@ -183,14 +183,17 @@ static void run_first_job(struct worker *self, gyre_link *queue) {
 }
 
 static void run_jobs(struct worker *self) {
-  if (self->cpu == NO_CPU)
+  if (!self->has_hand_off)
     pool.calling = false;
   else if (startable_queue() == &pool.queue &&
            (job_of(pool.queue.next)->source.state & JOB_HANDED_OFF))
     run_first_job(self, &pool.queue);
-  if (pool.closers > 0)
-    free_from_cpu(self);
-  for (gyre_link *queue; self->cpu == NO_CPU && (queue = startable_queue());)
+  bool takes_any_job = !self->has_hand_off || pool.closers > 0;
+  self->has_hand_off = false;
+  if (!takes_any_job)
+    return;
+  free_from_cpu(self); /* its caller may have had a seccomp filter */
+  for (gyre_link *queue; (queue = startable_queue());)
     run_first_job(self, queue);
 }
 
@@ -254,6 +257,7 @@ static int hand_off_and_unlock(gyre_job *job, int cpu) {
     return worker ? POOL_CANNOT_BIND : 0;
   }
   worker->cpu = cpu;
+  worker->has_hand_off = true;
   gyre_list_remove(&worker->link);
   job->source.state |= JOB_HANDED_OFF;
   unlock_pool();

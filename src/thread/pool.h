@@ -25,7 +25,8 @@ struct worker {
   gyre_link link; /* in `sleepers` or `blockers` */
   sem_t call;
   pthread_t thread;
-  int cpu; /* the one that it is bound to, or NO_CPU */
+  int cpu;           /* the one that it is bound to, or NO_CPU */
+  bool has_hand_off; /* it was called for that job alone */
   /* Of the job that it runs: */
   uint8_t job_state;
   bool runs_slow_job, is_stuck;

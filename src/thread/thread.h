@@ -61,7 +61,8 @@ bool pool_has_room_for_two(void);
 
 /* affinity.c */
 bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu);
-void affinity_free(pthread_t thread, pthread_t model, int cpu);
+/* False if this thread may not make the syscalls. */
+bool affinity_free(pthread_t thread, pthread_t model, int cpu);
 
 /* hand_off.c */
 /* As pool_submit, for a file call that usually takes microseconds. */

@@ -20,6 +20,7 @@ native_tools = declare_dependency(
 foreach name : [
   'async',
   'builtin_calls',
+  'builtin_hand_off',
   'builtin_held_sends',
   'builtin_move',
   'builtin_sandbox',

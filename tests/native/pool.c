@@ -9,6 +9,7 @@ enum { JOBS = 2000, LOOPS = 3 };
 static void reset_pool(void) {
   gyre_pool_shutdown();
   assert_ok(gyre_pool_configure(4, NULL));
+  assert_ok(gyre_pool_allow_blocked(0));
 }
 
 static void open_all(struct gate *gates, size_t count) {
@@ -63,6 +64,7 @@ TEST(bad_arguments_are_refused) {
   assert_int_equal(gyre_job_submit(loop, &job, 0, add_one, NULL), -EINVAL);
   assert_int_equal(gyre_pool_configure(0, NULL), -EINVAL);
   assert_int_equal(gyre_pool_configure(1025, NULL), -EINVAL);
+  assert_int_equal(gyre_pool_allow_blocked(257), -EINVAL);
   assert_false(gyre_alive(loop));
 }
 
@@ -125,6 +127,51 @@ TEST(slow_jobs_hold_up_no_other_job) {
   open_all(gates, 4);
   assert_true(gates[1].entered);
   assert_int_equal(gates[2].status, -ECANCELED);
+}
+
+/* Long enough for the pool to have replaced any job that it could. */
+enum { THREE_TICKS_MS = 150 };
+
+static void assert_only_the_first_enter(const struct gate *gates, int count) {
+  for (int i = 0; i < count; i++)
+    await_flag(&gates[i].entered);
+  sleep_ms(THREE_TICKS_MS);
+  assert_false(gates[count].entered);
+}
+
+TEST(blocked_jobs_of_each_kind_are_replaced_up_to_the_limit) {
+  const unsigned kinds[] = {GYRE_JOB_SLOW, GYRE_JOB_MAY_BLOCK};
+  struct gate gates[8] = {0};
+  assert_ok(gyre_pool_configure(1, NULL));
+  assert_ok(gyre_pool_allow_blocked(2));
+  for (int i = 0; i < 8; i++)
+    submit_gate(&gates[i], kinds[i / 4]);
+  assert_only_the_first_enter(gates, 3);
+  assert_only_the_first_enter(gates + 4, 3);
+  open_all(gates, 8);
+  assert_true(gyre_pool_has_room());
+}
+
+TEST(other_jobs_keep_the_size_during_a_blocked_one_and_after_it) {
+  struct gate gates[3] = {0};
+  assert_ok(gyre_pool_configure(1, NULL));
+  assert_ok(gyre_pool_allow_blocked(2));
+  for (int i = 0; i < 3; i++)
+    submit_gate(&gates[i], i == 0 ? GYRE_JOB_MAY_BLOCK : 0);
+  await_flag(&gates[1].entered);
+  gates[0].open = true;
+  run_until_positive(&gates[0].callbacks);
+  assert_only_the_first_enter(gates, 2);
+  open_all(gates, 3);
+}
+
+TEST(by_default_a_blocked_job_is_not_replaced) {
+  struct gate gates[2] = {0};
+  assert_ok(gyre_pool_configure(1, NULL));
+  for (int i = 0; i < 2; i++)
+    submit_gate(&gates[i], GYRE_JOB_MAY_BLOCK);
+  assert_only_the_first_enter(gates, 1);
+  open_all(gates, 2);
 }
 
 static void *run_jobs_in_own_loop(void *argument) {

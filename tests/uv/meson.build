@@ -54,6 +54,13 @@ uv_tests += [['uv-builtin_sandbox', executable('builtin_sandbox', 'builtin_sandb
   link_with: files_support, dependencies: uv_fixture,
 )]]
 
+# These stand in for functions of libc too.
+foreach name : ['builtin_blocked_workers', 'builtin_fs_inline']
+  uv_tests += [['uv-' + name, executable(name, name + '.c', link_with: files_support,
+    dependencies: uv_fixture, export_dynamic: true,
+  )]]
+endforeach
+
 # The loop and its basic handles.
 uv_ends = static_library('uv-ends', 'ends.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),
