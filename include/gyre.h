@@ -80,6 +80,11 @@ GYRE_API int gyre_loop_destroy_after_run(gyre_loop *loop);
 /* Gives a forked child's loop its own kernel objects now, rather than at its next run. Wake-ups
  * that were sent until then count as the parent's, and are dropped. */
 GYRE_API int gyre_loop_fork(gyre_loop *loop);
+/* Does for every loop what a fork would do first: sends the bytes that are held back, and takes
+ * file positions for shared. Call it before posix_spawn, vfork or clone, which run no handlers. */
+GYRE_API void gyre_before_spawn(void);
+/* Whether the settings, and this thread's sandbox, allow a child that shares its memory. */
+GYRE_API bool gyre_may_spawn_without_fork(const gyre_loop *loop);
 /* An epoll fd that is readable between runs while a run has work, a timer that is due included, and
  * also for what was started since the last run. The loop owns it. */
 GYRE_API int gyre_loop_fd(gyre_loop *loop);

@@ -18,6 +18,7 @@ enum feature {
   FEATURE_NOWAIT_STREAMS = 256,
   FEATURE_AFFINITY = 512,
   FEATURE_LATE_THREADS = 1024, /* libuv makes none after its first job */
+  FEATURE_FORKLESS_SPAWN = 2048,
 };
 
 /* The answer holds until the program's own code runs again. */

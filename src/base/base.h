@@ -58,7 +58,7 @@ uint64_t fork_epoch(void);
 void fork_check_pid(void);
 /* Makes fork_epoch change, in a kernel that does not. */
 void fork_forget_epoch(void);
-/* It changes in both processes. */
+/* It changes in both processes, and with each spawn. */
 unsigned fork_count(void);
 
 struct fork_state {

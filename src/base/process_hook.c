@@ -76,6 +76,11 @@ static void in_parent(void) {
   pthread_mutex_unlock(&list_lock);
 }
 
+void gyre_before_spawn(void) {
+  before_fork();
+  in_parent();
+}
+
 static void in_child(void) {
   if (!forking_pid)
     return;

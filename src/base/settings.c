@@ -27,6 +27,7 @@ static const struct rule rules[] = {
     {"ring_files", 0, 1, {NULL}},
     {"cached_files", 0, 1, {NULL}},
     {"hand_off", 0, 1, {NULL}},
+    {"forkless_spawn", 0, 1, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},
@@ -147,5 +148,9 @@ int settings_parse(struct settings *settings, const char *text) {
 
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
   size_t index = index_of(settings, name);
+  /* A sandbox that kills for a look at its filter is run with cached_files=0, and must not need
+   * another setting for a spawn. */
+  if (index == settings->count && strcmp(name, "forkless_spawn") == 0)
+    index = index_of(settings, "cached_files");
   return index < settings->count ? settings->items[index].value : fallback;
 }

@@ -41,6 +41,7 @@ static void show_fast_paths(void) {
       {"  without a worker", {FEATURE_RING, FEATURE_BLOCK_MAPS}, "ring_files"},
       {"hand-offs to workers", {FEATURE_AFFINITY}, "hand_off"},
       {"timers wake a host", {FEATURE_TIMERFD}},
+      {"spawns without fork", {FEATURE_FORKLESS_SPAWN}, "forkless_spawn"},
   };
   gyre_loop *loop;
   if (gyre_loop_create(&(gyre_options){sizeof(gyre_options), "epoll"}, &loop) != 0)

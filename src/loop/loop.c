@@ -144,6 +144,11 @@ int64_t gyre_loop_setting(const gyre_loop *loop, const char *name, int64_t fallb
   return settings_get(&loop->settings, name, fallback);
 }
 
+bool gyre_may_spawn_without_fork(const gyre_loop *loop) {
+  return gyre_loop_setting(loop, "forkless_spawn", 1) &&
+         sandbox_allows(FEATURE_FORKLESS_SPAWN, gyre_clock_ns());
+}
+
 int gyre_loop_block_signal(gyre_loop *loop, int signal_number) {
   if (sigaddset(&loop->run.blocked, signal_number) != 0)
     return -EINVAL;

@@ -182,6 +182,11 @@ TEST(only_a_position_that_nobody_shares_is_read_at_once) {
   assert_int_equal(try_read(fd, BLOCK_BYTES, 0), BLOCK_BYTES);
   assert_int_equal(lseek(fd, 0, SEEK_CUR), BLOCK_BYTES);
   assert_ok(gyre_try_close(loop, fd));
+  fd = gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, -1), BLOCK_BYTES);
+  gyre_before_spawn();
+  assert_int_equal(try_read(fd, BLOCK_BYTES, -1), -EAGAIN);
+  assert_ok(gyre_try_close(loop, fd));
 }
 
 /* Reads through the loop until one needs no worker. */
