@@ -1,5 +1,6 @@
 /* uv_loop_t: a shell around a core loop whose clock counts whole milliseconds. */
 #include "handle.h"
+#include "process_child.h"
 #include "signals.h"
 
 #include <gyre/uv.h>
@@ -60,6 +61,7 @@ int uv_loop_close(uv_loop_t *outside) {
 }
 
 int uv_loop_fork(uv_loop_t *loop) {
+  note_program_needs_fork();
   int error = gyre_loop_fork(core_of(loop));
   if (error || (error = signals_after_fork(loop)))
     return error;

@@ -14,6 +14,8 @@ uv_sources = files(
   'random.c',
   'process.c',
   'process_child.c',
+  'process_needs_fork.c',
+  'process_start.c',
   'signal.c',
   'signal_handler.c',
   'stream.c',

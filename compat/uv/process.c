@@ -5,6 +5,7 @@
  * handler overrides an inherited SIG_IGN, under which the kernel would discard the exit status, and
  * a running child costs no fd.
  */
+#include "process_child.h"
 #include "signals.h"
 #include "stream.h"
 
@@ -107,7 +108,7 @@ static int start_process(struct process *process, const uv_process_options_t *op
                          const struct plumbing *plumbing) {
   uv_loop_t *loop = process->handle.loop;
   int error = watch_children(loop);
-  pid_t pid = error ? error : child_start(options, plumbing->theirs, plumbing->count);
+  pid_t pid = error ? error : child_start(loop, options, plumbing->theirs, plumbing->count);
   if (pid < 0)
     return pid;
   process->pid = pid;

@@ -30,8 +30,4 @@ void signals_close(uv_loop_t *loop);
 /* process.c */
 void process_close(struct process *process);
 
-/* process_child.c: starts the program with fds[i] as its fd i, where -1 leaves i out. Returns its
- * pid, or why it could not be started. */
-pid_t child_start(const uv_process_options_t *options, int *fds, int fd_count);
-
 #endif

@@ -124,3 +124,23 @@ TEST(a_handler_older_than_the_library_can_use_loops_in_the_child) {
   fork_with(FIRST_IN_CHILD, use_inherited_and_new_loop, expect_both_loops_used);
   assert_int_equal(calls, 0);
 }
+
+static void mark_environment(void) {
+  if (uv_loop_fork(loop) == 0)
+    setenv("STATUS", "7", 1);
+}
+
+static void note_exit(uv_process_t *process, int64_t status, int signum) {
+  note("exit%d signal%d", (int)status, signum);
+  uv_close((uv_handle_t *)process, NULL);
+}
+
+TEST(spawn_runs_fork_handlers_and_loop_fork_works_in_one) {
+  uv_process_t process;
+  char *args[] = {(char *)"sh", (char *)"-c", (char *)"exit $STATUS", NULL};
+  actions[IN_CHILD] = mark_environment;
+  assert_ok(uv_spawn(loop, &process, &(uv_process_options_t){note_exit, "/bin/sh", args}));
+  actions[IN_CHILD] = NULL;
+  assert_ok(uv_run(loop, UV_RUN_DEFAULT));
+  assert_notes("exit7 signal0");
+}

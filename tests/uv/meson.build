@@ -12,6 +12,11 @@ foreach name : [
     kwargs: uv_install,
   )
   uv_tests += [['uv-' + name, program]]
+  if name == 'process'
+    test('uv-process-by-fork', program,
+      env: {'GYRE_BACKEND': 'epoll', 'GYRE_OPTIONS': 'forkless_spawn=0'}, suite: 'epoll',
+    )
+  endif
 endforeach
 
 # Some of these stand in for functions of libc, which a preloaded libuv must find too.
@@ -111,3 +116,24 @@ test('uv-builtin_fast',
   ),
   env: {'GYRE_BACKEND': 'io_uring'}, suite: 'io_uring', timeout: 300,
 )
+
+# Spawns without a fork, and the libraries that bring it back.
+spawn_modules = []
+foreach name, flags : {
+  'calls_loop_fork': ['-DCALLS', '-fplt'],
+  'points_to_loop_fork': ['-DPOINTS'],
+  'defines_loop_fork': ['-DDEFINES'],
+  'stands_in_for_execvp': ['-DSTANDS_IN'],
+}
+  spawn_modules += shared_module(name, 'spawn_module.c', name_prefix: '', c_args: flags,
+    link_args: '-Wl,-z,lazy', dependencies: uv_headers,
+  )
+endforeach
+foreach name : ['builtin_before_exec', 'builtin_spawn']
+  program = executable(name, name + '.c', link_with: [uv_busy, uv_ends], dependencies: uv_fixture)
+  foreach backend : ['io_uring', 'epoll']
+    test('uv-' + name, program,
+      env: {'GYRE_BACKEND': backend}, depends: spawn_modules, suite: backend, timeout: 300,
+    )
+  endforeach
+endforeach

@@ -1,8 +1,10 @@
-/* Child processes. */
+/* Child processes. Nothing here uses uv_loop_fork, which would make every spawn a fork. */
 #include "libuv.h"
 
-#include <pthread.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -192,6 +194,97 @@ TEST(the_child_gets_its_directory_environment_and_path) {
   expect_output(&options, "hello bin unset\n");
 }
 
+static void write_script(const char *path, const char *script, mode_t mode) {
+  write_file(path, script, strlen(script));
+  assert_ok(chmod(path, mode));
+}
+
+static uv_process_options_t search(const char *file, const char *variable) {
+  static char *env[2];
+  uv_process_options_t options = shell("printf found");
+  env[0] = (char *)variable;
+  options.file = file;
+  options.env = env;
+  return options;
+}
+
+static void expect_found(const char *file, const char *variable, const char *expected) {
+  uv_process_options_t options = search(file, variable);
+  expect_output(&options, expected);
+  close_process();
+}
+
+static void expect_not_found(const char *file, const char *variable, int error) {
+  uv_process_options_t options = search(file, variable);
+  expect_failure(&options, error);
+}
+
+TEST(the_path_is_searched_as_execvp_does) {
+  assert_ok(mkdir("denied", 0755));
+  assert_ok(mkdir("good", 0755));
+  assert_ok(symlink("circle", "circle"));
+  write_script("denied/tool", "printf denied", 0644);
+  write_script("good/tool", "printf \"$0 $1\"", 0755);
+  write_script("tool", "#!/bin/sh\nprintf here", 0755);
+  expect_found("tool", "PATH=missing:tool:denied:good:", "good/tool -c");
+  expect_found("tool", "PATH=missing::good", "here");
+  expect_found("tool", "PATH=missing:", "here");
+  expect_found("tool", "PATH=", "here");
+  expect_found("good/tool", "PATH=denied", "good/tool -c");
+  expect_found("sh", "PATHS=good", "found");
+  expect_not_found("tool", "PATHS=good", UV_ENOENT);
+  expect_not_found("sh", "PATH=good", UV_ENOENT);
+  expect_not_found("tool", "PATH=denied:missing", UV_EACCES);
+  expect_not_found("tool", "PATH=missing:tool", UV_ENOTDIR);
+  expect_not_found("tool", "PATH=circle:good", UV_ELOOP);
+  expect_not_found("good", "PATH=.", UV_EACCES);
+  expect_not_found("", "PATH=good", UV_ENOENT);
+}
+
+TEST(names_and_paths_can_be_too_long) {
+  static char long_text[3 * PATH_MAX];
+  memset(long_text, 'a', sizeof long_text - 1);
+  expect_not_found(long_text, "PATH=/bin", UV_ENAMETOOLONG);
+  expect_not_found(long_text + sizeof long_text - NAME_MAX - 2, "PATH=/bin", UV_ENAMETOOLONG);
+  memcpy(long_text, "PATH=", strlen("PATH="));
+  snprintf(long_text + 2 * PATH_MAX, PATH_MAX, ":/bin");
+  expect_found("sh", long_text, "found");
+}
+
+TEST(a_script_gets_very_many_arguments) {
+  enum { MANY = 50000 };
+  static char *many[MANY + 2];
+  static char huge[1 << 18];
+  for (size_t i = 0; i <= MANY; i++)
+    many[i] = (char *)"a";
+  write_script("tool", "printf $#", 0755);
+  uv_process_options_t options = search("./tool", NULL);
+  options.args = many;
+  expect_output(&options, "50000");
+  close_process();
+  many[1] = memset(huge, 'a', sizeof huge - 1);
+  stdio[1].flags = UV_IGNORE;
+  expect_failure(&options, UV_E2BIG);
+}
+
+TEST(the_parent_keeps_its_directory_environment_and_signals) {
+  sigset_t mask;
+  assert_ok(mkdir("inner", 0755));
+  assert_ok(setenv("INHERITED", "yes", 1));
+  uv_process_options_t options = shell("printf $INHERITED");
+  expect_output(&options, "yes");
+  close_process();
+  char **env = environ;
+  options = search("sh", "PATH=/bin");
+  options.cwd = "inner";
+  expect_output(&options, "found");
+  assert_ptr_equal(environ, env);
+  assert_ok(access("inner", F_OK));
+  assert_true(signal(SIGPIPE, SIG_IGN) == SIG_IGN);
+  assert_ok(pthread_sigmask(SIG_BLOCK, NULL, &mask));
+  assert_true(sigisemptyset(&mask));
+}
+
 TEST(ignored_standard_fds_are_the_null_device) {
   uv_process_options_t options = shell("readlink /proc/self/fd/0 /proc/self/fd/2");
   options.stdio_count = 2;
@@ -220,8 +313,14 @@ TEST(a_pipe_has_only_the_direction_that_was_asked_for) {
   assert_true(size >= 64 << 10);
 }
 
+static void use_new_loop(void) {
+  static uv_loop_t memory;
+  loop = &memory;
+  assert_ok(uv_loop_init(loop));
+}
+
 static void swap_in_child(void) {
-  assert_ok(uv_loop_fork(loop));
+  use_new_loop();
   assert_int_equal(dup2(open("one", O_WRONLY | O_CREAT, 0644), 1), 1);
   assert_int_equal(dup2(open("two", O_WRONLY | O_CREAT, 0644), 2), 2);
   uv_process_options_t options = shell("printf a; printf bb >&2");
@@ -266,6 +365,13 @@ TEST(the_child_starts_with_no_signal_blocked_or_ignored) {
   run_to_end(&options, "signal13");
 }
 
+TEST(an_ignored_real_time_signal_stays_ignored) {
+  signal(SIGRTMIN, SIG_IGN);
+  uv_process_options_t options = shell("kill -s RTMIN $$");
+  run_to_end(&options, "exit0");
+  signal(SIGRTMIN, SIG_DFL);
+}
+
 TEST(a_detached_child_leads_its_own_session) {
   uv_process_options_t options = shell("exec sleep 50");
   options.flags = UV_PROCESS_DETACHED;
@@ -280,12 +386,13 @@ TEST(a_detached_child_leads_its_own_session) {
 }
 
 static void change_identity_in_child(void) {
-  assert_ok(uv_loop_fork(loop));
+  use_new_loop();
   uv_process_options_t options = shell("id -u; id -G");
   options.flags = UV_PROCESS_SETUID | UV_PROCESS_SETGID;
   options.uid = options.gid = NOBODY;
   if (getuid() == 0) {
     expect_output(&options, "65534\n65534\n");
+    assert_int_equal(prctl(PR_GET_DUMPABLE, 0, 0, 0, 0), 1);
     close_process();
     assert_ok(setgid(NOBODY));
     assert_ok(setuid(NOBODY));
@@ -358,22 +465,6 @@ TEST(a_childs_exit_comes_between_its_last_output_and_the_end_of_its_pipe) {
   assert_false(uv_is_closing((uv_handle_t *)&output));
   uv_run(loop, UV_RUN_NOWAIT);
   assert_true(uv_is_closing((uv_handle_t *)&output));
-}
-
-static void after_fork(void) {
-  if (uv_loop_fork(loop) == 0)
-    setenv("FORKED", "yes", 1);
-}
-
-static void spawn_with_fork_handler(void) {
-  assert_ok(uv_loop_fork(loop));
-  assert_ok(pthread_atfork(NULL, NULL, after_fork));
-  uv_process_options_t options = shell("printf $FORKED");
-  expect_output(&options, "yes");
-}
-
-TEST(spawn_runs_fork_handlers_and_loop_fork_works_in_one) {
-  run_in_child(spawn_with_fork_handler);
 }
 
 static void disable_inheritance(void) {
