@@ -108,6 +108,9 @@ GYRE_API int64_t gyre_timeout_ns(gyre_loop *loop);
 /* The loop's cached time. It advances after the wait and before timers run. */
 GYRE_API uint64_t gyre_now_ns(const gyre_loop *loop);
 GYRE_API void gyre_update_time(gyre_loop *loop);
+/* How long the loop has waited for events. Unlike gyre_idle_ns it is always counted, but by the
+ * cached time, so each wait can come out short by one step of the clock. */
+GYRE_API uint64_t gyre_waited_ns(const gyre_loop *loop);
 
 /* ---- What keeps a loop alive ---- */
 

@@ -28,6 +28,7 @@ static const struct rule rules[] = {
     {"cached_files", 0, 1, {NULL}},
     {"hand_off", 0, 1, {NULL}},
     {"forkless_spawn", 0, 1, {NULL}},
+    {"accepts_per_turn", 1, 1024, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},

@@ -143,12 +143,15 @@ static int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
 }
 
 static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
+  uint64_t began_ns = gyre_clock_ns();
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
   int error = spins ? spin(loop, timeout_ns) : sleep_in_backend(loop, timeout_ns);
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
   gyre_update_time(loop);
+  if (loop->time.now_ns > began_ns)
+    loop->time.waited_ns += loop->time.now_ns - began_ns;
   return error;
 }
 

@@ -11,6 +11,10 @@ uint64_t gyre_now_ns(const gyre_loop *loop) {
   return loop->time.now_ns;
 }
 
+uint64_t gyre_waited_ns(const gyre_loop *loop) {
+  return loop->time.waited_ns;
+}
+
 void gyre_update_time(gyre_loop *loop) {
   uint64_t elapsed_ns = gyre_clock_ns() - loop->time.now_ns;
   if (loop->time.step_ns == 0)

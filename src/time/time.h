@@ -26,6 +26,7 @@ struct wheel {
 struct time_state {
   uint64_t now_ns;
   uint64_t step_ns;
+  uint64_t waited_ns;
   /* NULL unless an embedder waits. Hears of each start and stop, and of a first reference. */
   void (*on_change)(gyre_loop *loop, bool is_sooner);
   struct wheel wheel;
