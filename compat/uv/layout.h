@@ -48,6 +48,7 @@ struct loop {
   unsigned stop_flag;
   int spare_fd;         /* given up to turn connections away when fds run out */
   uint8_t socket_modes; /* for gyre_buffer_socket */
+  uint16_t accepts_per_turn;
   bool batches_datagrams;
   bool pins_connections; /* the ring_polls setting */
   bool held_by_handles;
@@ -155,8 +156,11 @@ struct stream {
   bool awaits_room; /* for a connect, or for writes that were not tried or did not fit */
   bool is_buffered; /* the core may buffer its socket, or has done so */
   bool has_escaped; /* the program has its fd */
+  /* When a listener last accepted, and how many. All but the count wrap around. */
+  uint16_t accept_turn, accept_count;
   _Alignas(8) int delayed_error;
   int accepted_fd;
+  uint32_t accept_clock_us, accept_waited_us;
 };
 OVERLAY(stream, uv_stream_t);
 PINNED(stream, read_cb, offsetof(uv_stream_t, read_cb));

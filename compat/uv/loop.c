@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+enum { ACCEPTS_PER_TURN = 64 };
+
 static uv_loop_t default_loop_memory;
 static uv_loop_t *default_loop;
 
@@ -34,6 +36,8 @@ int uv_loop_init(uv_loop_t *outside) {
       (gyre_loop_setting(loop->core, "coalesce_writes", is_fast) ? GYRE_WRITE_BEHIND : 0);
   loop->pins_connections = gyre_loop_setting(loop->core, "ring_polls", 0);
   loop->batches_datagrams = is_fast;
+  loop->accepts_per_turn =
+      (uint16_t)gyre_loop_setting(loop->core, "accepts_per_turn", ACCEPTS_PER_TURN);
   loop->traced = gyre_loop_traced(loop->core);
   gyre_loop_set_describer(loop->core, describe_for_libuv);
   return 0;

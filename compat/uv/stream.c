@@ -87,7 +87,7 @@ static void on_ready(gyre_loop *core, gyre_watcher *watcher, int events) {
   if (events < 0) /* the transfer that follows names the cause */
     events = GYRE_ERR;
   if (stream->listens) {
-    stream_accept_one(stream);
+    stream_accept(stream);
   } else if (stream->connecting) {
     finish_connect(stream);
   } else {

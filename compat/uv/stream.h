@@ -70,7 +70,7 @@ void stream_finish_shutdown(struct stream *stream);
 /* stream_accept.c */
 /* Keeps an fd back, with which a listener can turn connections away when fds run out. */
 void reserve_spare_fd(struct loop *loop);
-void stream_accept_one(struct stream *server);
+void stream_accept(struct stream *server);
 /* Queues an fd that arrived over IPC, or closes it and fails. */
 int stream_add_passed_fd(struct stream *stream, int fd);
 void stream_close_passed_fds(struct stream *stream);

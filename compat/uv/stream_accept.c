@@ -1,6 +1,10 @@
 /* Connections that arrive: at a listener, or as fds over an IPC pipe. */
 #include "stream.h"
 
+#include <sys/param.h>
+
+enum { NS_PER_US = 1000, LONG_TURN_US = 2000, SLEEP_US = 1000 };
+
 /* Those behind `accepted_fd`, which is the next to be accepted. */
 struct passed_fds {
   size_t count, capacity;
@@ -49,17 +53,57 @@ static void turn_away(const struct stream *server) {
   reserve_spare_fd(loop);
 }
 
-void stream_accept_one(struct stream *server) {
+static bool accept_one(struct stream *server) {
   int fd = accept_from(server);
   if (fd == UV_EMFILE || fd == UV_ENFILE)
     turn_away(server);
   if (fd < 0)
-    return;
+    return false;
   server->accepted_fd = fd;
   if (server->connection_cb)
     server->connection_cb((uv_stream_t *)server, 0);
   if (server->accepted_fd >= 0)
     stream_update(server);
+  return true;
+}
+
+static bool wants_another(const struct stream *server) {
+  return stream_fd(server) >= 0 && server->accepted_fd < 0 &&
+         !loop_of(server->handle.loop)->stop_flag;
+}
+
+static uint32_t clock_us(void) {
+  return (uint32_t)(gyre_clock_ns() / NS_PER_US);
+}
+
+/*
+ * One connection a turn, as on libuv, unless turns are long and connections are waiting in each.
+ * Then each long turn takes twice as many as the last, for no longer than the turn itself took.
+ *
+ * An idle process that shares the listener empties it during such a turn. So the count only grows
+ * while nobody else keeps up, and a turn without a connection, or a sleep, sets it back to one.
+ */
+void stream_accept(struct stream *server) {
+  const struct loop *loop = loop_of(server->handle.loop);
+  gyre_counters counters;
+  gyre_loop_counters(loop->core, &counters, sizeof counters);
+  uint32_t began_us = clock_us();
+  uint32_t turn_us = began_us - server->accept_clock_us;
+  uint32_t waited_us = (uint32_t)(gyre_waited_ns(loop->core) / NS_PER_US);
+  bool is_behind = server->accept_count > 0 &&
+                   (uint16_t)(counters.turns - server->accept_turn) == 1 &&
+                   waited_us - server->accept_waited_us < SLEEP_US;
+  bool is_long = turn_us >= LONG_TURN_US;
+  unsigned limit = is_behind && is_long ? MIN(2 * server->accept_count, loop->accepts_per_turn) : 1;
+  unsigned count = 0;
+  while (accept_one(server) && ++count < limit && wants_another(server) &&
+         clock_us() - began_us < turn_us)
+    continue;
+  if (!is_behind || is_long || count == 0) /* a short turn among long ones changes nothing */
+    server->accept_count = (uint16_t)count;
+  server->accept_turn = (uint16_t)counters.turns;
+  server->accept_clock_us = clock_us();
+  server->accept_waited_us = waited_us;
 }
 
 int stream_add_passed_fd(struct stream *stream, int fd) {

@@ -45,6 +45,8 @@ def environments(arguments):
     sanitizer = ":".join(filter(None, [plain.get("ASAN_OPTIONS"), "verify_asan_link_order=0"]))
     libuv = dict(plain, LD_PRELOAD=os.path.abspath(arguments.libuv), ASAN_OPTIONS=sanitizer)
     gyre = dict(plain, GYRE_BACKEND=str(arguments.folder.resolve() / "uv-order.so"))
+    # More accepts after a long turn are a deliberate difference.
+    gyre["GYRE_OPTIONS"] = plain.get("GYRE_OPTIONS", "") + ",accepts_per_turn=1"
     return {
         "libuv": libuv,
         "io_uring": dict(gyre, UV_PROGRAM_BACKEND="io_uring"),

@@ -137,3 +137,11 @@ foreach name : ['builtin_before_exec', 'builtin_spawn']
     )
   endforeach
 endforeach
+
+# It stands in for the clock.
+uv_accepts = executable('builtin_accepts', 'builtin_accepts.c',
+  link_with: [uv_busy, uv_ends], dependencies: uv_fixture, export_dynamic: true,
+)
+foreach backend : ['io_uring', 'epoll']
+  test('uv-builtin_accepts', uv_accepts, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
+endforeach
