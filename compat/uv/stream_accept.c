@@ -80,8 +80,8 @@ static uint32_t clock_us(void) {
  * One connection a turn, as on libuv, unless turns are long and connections are waiting in each.
  * Then each long turn takes twice as many as the last, for no longer than the turn itself took.
  *
- * An idle process that shares the listener empties it during such a turn. So the count only grows
- * while nobody else keeps up, and a turn without a connection, or a sleep, sets it back to one.
+ * An empty backlog, or a sleep, sets the count back to one. So it stays low while an idle process
+ * that shares the listener keeps up, and busy processes start each burst level with each other.
  */
 void stream_accept(struct stream *server) {
   const struct loop *loop = loop_of(server->handle.loop);
@@ -96,10 +96,13 @@ void stream_accept(struct stream *server) {
   bool is_long = turn_us >= LONG_TURN_US;
   unsigned limit = is_behind && is_long ? MIN(2 * server->accept_count, loop->accepts_per_turn) : 1;
   unsigned count = 0;
-  while (accept_one(server) && ++count < limit && wants_another(server) &&
+  bool found;
+  while ((found = accept_one(server)) && ++count < limit && wants_another(server) &&
          clock_us() - began_us < turn_us)
     continue;
-  if (!is_behind || is_long || count == 0) /* a short turn among long ones changes nothing */
+  if (!found)
+    server->accept_count = 0;
+  else if (!is_behind || is_long) /* a short turn among long ones changes nothing */
     server->accept_count = (uint16_t)count;
   server->accept_turn = (uint16_t)counters.turns;
   server->accept_clock_us = clock_us();

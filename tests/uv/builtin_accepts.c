@@ -164,7 +164,7 @@ TEST(at_the_fd_limit_the_rest_are_turned_away) {
   assert_ok(setrlimit(RLIMIT_NOFILE, &fd_limit));
   in_connection_callback = accept_and_close;
   add_connections(3);
-  expect_turns(LONG_US, "2 1 0");
+  expect_turns(LONG_US, "1 2 0");
 }
 
 /* ---- Fairness ---- */
@@ -183,6 +183,14 @@ TEST(a_busy_process_leaves_connections_to_an_idle_one) {
     add_connections(1 + 8);
     expect_turns(LONG_US, "1");
   }
+}
+
+/* The others that share the listener have seen it empty too, and start from one. */
+TEST(the_process_that_ended_a_burst_has_no_lead_in_the_next) {
+  listen_with(15 + 10);
+  expect_turns(LONG_US, "1 2 4 8 10");
+  add_connections(32);
+  expect_turns(LONG_US, "1 2 4");
 }
 
 static void send_a_burst_later(int signum) {
