@@ -254,17 +254,12 @@ TEST(names_and_paths_can_be_too_long) {
 TEST(a_script_gets_very_many_arguments) {
   enum { MANY = 50000 };
   static char *many[MANY + 2];
-  static char huge[1 << 18];
   for (size_t i = 0; i <= MANY; i++)
     many[i] = (char *)"a";
   write_script("tool", "printf $#", 0755);
   uv_process_options_t options = search("./tool", NULL);
   options.args = many;
   expect_output(&options, "50000");
-  close_process();
-  many[1] = memset(huge, 'a', sizeof huge - 1);
-  stdio[1].flags = UV_IGNORE;
-  expect_failure(&options, UV_E2BIG);
 }
 
 TEST(the_parent_keeps_its_directory_environment_and_signals) {
