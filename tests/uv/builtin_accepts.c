@@ -220,7 +220,7 @@ TEST(a_sleep_is_no_long_turn) {
   uv_thread_t thread;
   listen_with(7);
   expect_turns(LONG_US, "1 2 4");
-  signal(SIGUSR1, send_a_burst_later);
+  assert_ok(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = send_a_burst_later}, NULL));
   prepare.data = &thread;
   assert_ok(uv_prepare_init(loop, &prepare));
   assert_ok(uv_prepare_start(&prepare, start_interrupter));

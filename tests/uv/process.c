@@ -246,8 +246,7 @@ TEST(names_and_paths_can_be_too_long) {
   memset(long_text, 'a', sizeof long_text - 1);
   expect_not_found(long_text, "PATH=/bin", UV_ENAMETOOLONG);
   expect_not_found(long_text + sizeof long_text - NAME_MAX - 2, "PATH=/bin", UV_ENAMETOOLONG);
-  memcpy(long_text, "PATH=", strlen("PATH="));
-  snprintf(long_text + 2 * PATH_MAX, PATH_MAX, ":/bin");
+  snprintf(long_text, sizeof long_text, "PATH=%0*d:/bin", 2 * PATH_MAX, 0);
   expect_found("sh", long_text, "found");
 }
 
