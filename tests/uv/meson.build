@@ -100,6 +100,10 @@ foreach backend : ['io_uring', 'epoll']
   test('uv-builtin_embed', uv_embed, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
 endforeach
 
+test('uv-builtin_cgroup', executable('builtin_cgroup', 'builtin_cgroup.c',
+  dependencies: uv_fixture, export_dynamic: true,
+), env: {'GYRE_BACKEND': 'epoll'}, suite: 'epoll')
+
 # The setting `fast`.
 uv_busy = static_library('uv-busy', 'busy.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),

@@ -1,6 +1,5 @@
 uv_sources += files(
   'alloc.c',
-  'cgroup.c',
   'clock.c',
   'cpu.c',
   'dl.c',
