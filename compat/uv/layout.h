@@ -339,6 +339,8 @@ struct fs_event {
   uv_fs_event_cb callback;
   gyre_link link;
   int watch;
+  bool is_directory;
+  bool missed_events; /* and has yet to be told */
 };
 OVERLAY(fs_event, uv_fs_event_t);
 

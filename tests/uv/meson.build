@@ -104,6 +104,11 @@ test('uv-builtin_cgroup', executable('builtin_cgroup', 'builtin_cgroup.c',
   dependencies: uv_fixture, export_dynamic: true,
 ), env: {'GYRE_BACKEND': 'epoll'}, suite: 'epoll')
 
+uv_overflow = executable('builtin_overflow', 'builtin_overflow.c', dependencies: uv_fixture)
+foreach backend : ['io_uring', 'epoll']
+  test('uv-builtin_overflow', uv_overflow, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
+endforeach
+
 # The setting `fast`.
 uv_busy = static_library('uv-busy', 'busy.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),

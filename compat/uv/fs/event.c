@@ -75,28 +75,72 @@ static void drop_watch_if_unused(struct notifier *notifier, int watch) {
     inotify_rm_watch(notifier->watcher.fd, watch);
 }
 
-static void deliver(struct notifier *notifier, const struct inotify_event *change) {
-  GYRE_LIST_EACH (link, bucket_of(notifier, change->wd)) {
-    if (event_of_link(link)->watch == change->wd) {
+/* Returns the first handle of the round, or NULL. */
+static const struct fs_event *begin_round(struct notifier *notifier, int watch) {
+  GYRE_LIST_EACH (link, bucket_of(notifier, watch)) {
+    if (event_of_link(link)->watch == watch) {
+      event_of_link(link)->missed_events = false;
       gyre_list_remove(link);
       gyre_list_append(&notifier->round, link);
     }
   }
-  if (gyre_list_empty(&notifier->round))
-    return;
+  return gyre_list_empty(&notifier->round) ? NULL : event_of_link(notifier->round.next);
+}
+
+static void call_round(struct notifier *notifier, int watch, const char *name, int events) {
   /* A copy, as a callback may stop its handle and go on using the name. */
-  char name[NAME_MAX + 1];
-  snprintf(name, sizeof name, "%s",
-           change->len ? change->name : basename(event_of_link(notifier->round.next)->path));
-  int events = (change->mask & CHANGES ? UV_CHANGE : 0) |
-               (change->mask & ~(uint32_t)CHANGES ? UV_RENAME : 0);
-  notifier->watch_at_hand = change->wd;
+  char copy[NAME_MAX + 1];
+  snprintf(copy, sizeof copy, "%s", name ? name : "");
+  notifier->watch_at_hand = watch;
   for (gyre_link *link; (link = gyre_list_pop(&notifier->round));) {
-    gyre_list_append(bucket_of(notifier, change->wd), link);
-    event_of_link(link)->callback((uv_fs_event_t *)event_of_link(link), name, events, 0);
+    struct fs_event *event = event_of_link(link);
+    gyre_list_append(bucket_of(notifier, watch), link);
+    event->callback((uv_fs_event_t *)event, name ? copy : NULL, events, 0);
   }
   notifier->watch_at_hand = 0;
-  drop_watch_if_unused(notifier, change->wd);
+  drop_watch_if_unused(notifier, watch);
+}
+
+static void deliver(struct notifier *notifier, const struct inotify_event *change) {
+  const struct fs_event *first = begin_round(notifier, change->wd);
+  int events = (change->mask & CHANGES ? UV_CHANGE : 0) |
+               (change->mask & ~(uint32_t)CHANGES ? UV_RENAME : 0);
+  if (first)
+    call_round(notifier, change->wd, change->len ? change->name : basename(first->path), events);
+}
+
+static const struct fs_event *find_untold(gyre_link *list) {
+  GYRE_LIST_EACH (link, list)
+    if (event_of_link(link)->missed_events)
+      return event_of_link(link);
+  return NULL;
+}
+
+/* The kernel does not say whose events it dropped, so every handle hears of a change. libuv allows
+ * a null name only for a directory. Programs watch a replaced file anew when they hear of a rename,
+ * so a path that now leads elsewhere gets one. */
+static void report_lost_events(struct notifier *notifier, const struct fs_event *event) {
+  int watch = event->watch;
+  int watch_now = inotify_add_watch(notifier->watcher.fd, event->path, CHANGES | RENAMES);
+  drop_watch_if_unused(notifier, watch_now);
+  begin_round(notifier, watch);
+  call_round(notifier, watch, event->is_directory ? NULL : basename(event->path),
+             watch_now == watch ? UV_CHANGE : UV_CHANGE | UV_RENAME);
+}
+
+/* A callback may grow the table, which moves no handle to an earlier bucket. */
+static void report_overflow(struct notifier *notifier) {
+  const unsigned forks = notifier->forks;
+  for (size_t i = 0; i < notifier->bucket_count; i++)
+    GYRE_LIST_EACH (link, &notifier->buckets[i])
+      event_of_link(link)->missed_events = true;
+  for (size_t i = 0; i < notifier->bucket_count && notifier->forks == forks;) {
+    const struct fs_event *event = find_untold(&notifier->buckets[i]);
+    if (event)
+      report_lost_events(notifier, event);
+    else
+      i++;
+  }
 }
 
 static void on_changes(gyre_loop *core, gyre_watcher *watcher, int events) {
@@ -108,7 +152,10 @@ static void on_changes(gyre_loop *core, gyre_watcher *watcher, int events) {
     for (const char *next = bytes; next < bytes + size;) {
       const struct inotify_event *change = (const void *)next;
       next += sizeof *change + change->len;
-      deliver(notifier, change);
+      if (change->mask & IN_Q_OVERFLOW)
+        report_overflow(notifier);
+      else
+        deliver(notifier, change);
       if (notifier->forks != forks)
         return;
     }
@@ -149,11 +196,14 @@ static int make_notifier(struct loop *loop) {
 }
 
 /* Returns the watch number. */
-static int add_watch(struct loop *loop, const char *path) {
+static int add_watch(struct loop *loop, const char *path, bool *is_directory) {
   int error = open_instance(loop);
   if (error)
     return error;
-  return (int)or_error(inotify_add_watch(loop->notifier->watcher.fd, path, CHANGES | RENAMES));
+  int fd = loop->notifier->watcher.fd;
+  int watch = (int)or_error(inotify_add_watch(fd, path, CHANGES | RENAMES | IN_ONLYDIR));
+  *is_directory = watch != UV_ENOTDIR;
+  return *is_directory ? watch : (int)or_error(inotify_add_watch(fd, path, CHANGES | RENAMES));
 }
 
 int uv_fs_event_init(uv_loop_t *loop, uv_fs_event_t *handle) {
@@ -171,7 +221,7 @@ int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path
   int error = loop->notifier ? 0 : make_notifier(loop);
   if (error || (error = grow_table(loop->notifier)))
     return error;
-  int watch = add_watch(loop, path);
+  int watch = add_watch(loop, path, &event->is_directory);
   if (watch < 0)
     return watch;
   /* Handles that share a watch know the file by the first one's path. */
@@ -182,6 +232,7 @@ int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path
     return UV_ENOMEM;
   }
   event->watch = watch;
+  event->missed_events = false;
   event->callback = cb;
   gyre_list_append(bucket_of(loop->notifier, watch), &event->link);
   loop->notifier->handle_count++;
@@ -220,7 +271,7 @@ int fs_events_fork(struct loop *loop) {
   int error = 0;
   for (gyre_link *link; (link = gyre_list_pop(&all));) {
     struct fs_event *event = event_of_link(link);
-    event->watch = add_watch(loop, event->path);
+    event->watch = add_watch(loop, event->path, &event->is_directory);
     gyre_list_append(bucket_of(notifier, event->watch), link);
     if (event->watch < 0) {
       error = event->watch;
