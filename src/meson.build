@@ -17,8 +17,8 @@ layer_sources = {
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }
 ring_sources = [
-  'backend', 'buffers', 'queue', 'request', 'send_batch', 'setup', 'teardown', 'types', 'watch',
-  'workers',
+  'backend', 'buffers', 'closed', 'queue', 'request', 'send_batch', 'setup', 'teardown', 'types',
+  'watch', 'workers',
 ]
 
 core_sources = []

@@ -117,7 +117,7 @@ static int open_explained(const gyre_backend_type *type, gyre_host *host, const 
   return 0;
 }
 
-int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out) {
+static int open_by_name(const char *name, gyre_host *host, gyre_backend **out) {
   if (backend_is_auto(name)) {
     const char *obstacle = sandbox_obstacle(FEATURE_RING);
     if (!obstacle && open_explained(&ring_backend, host, "auto chose io_uring", out) == 0)
@@ -130,4 +130,22 @@ int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out) {
   const gyre_backend_type *type = NULL;
   int error = strchr(name, '/') ? load(name, &type) : find_by_name(name, &type);
   return error || !type ? error : open_explained(type, host, "asked for by name", out);
+}
+
+static _Thread_local bool opens_for_loop;
+
+bool backend_opens_for_loop(void) {
+  return opens_for_loop;
+}
+
+int backend_open_for_loop(const char *name, gyre_host *host, gyre_backend **out) {
+  opens_for_loop = true;
+  int error = open_by_name(name, host, out);
+  opens_for_loop = false;
+  return error;
+}
+
+int gyre_backend_open(const char *name, gyre_host *host, gyre_backend **out) {
+  opens_for_loop = false;
+  return open_by_name(name, host, out);
 }

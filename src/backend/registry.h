@@ -32,7 +32,13 @@ static inline bool backend_holds_fd(gyre_backend *backend, int fd) {
 /* Makes a ring fail, rather than risk a syscall under a filter that the program installs later. */
 void ring_yield_to_filters(gyre_backend *backend);
 
+/* Names the loop's side set and wake-up fd, which no one misses if a closed ring keeps them. */
+void ring_note_own_fds(gyre_backend *backend, int side_fd, int wake_fd);
+
 bool backend_is_auto(const char *name);
+int backend_open_for_loop(const char *name, gyre_host *host, gyre_backend **out);
+/* During a backend's open: false if another backend wraps it. */
+bool backend_opens_for_loop(void);
 int backend_open_type(const gyre_backend_type *type, gyre_host *host, gyre_backend **out);
 
 /* What epoll_ctl says to adding the fd to this epoll backend, which stays as it was. */

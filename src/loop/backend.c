@@ -83,7 +83,7 @@ int attach_backend(gyre_loop *loop) {
                                    host_explain, &loop->counters,     read_ahead_complete};
   loop->fork.leave_parent = leave_parent;
   loop->fork.epoch = fork_epoch();
-  int error = gyre_backend_open(loop->backend.wanted, &loop->backend.host, &loop->backend.main);
+  int error = backend_open_for_loop(loop->backend.wanted, &loop->backend.host, &loop->backend.main);
   if (error)
     return error;
   const gyre_backend_type *type = loop->backend.main->type;
@@ -95,6 +95,8 @@ int attach_backend(gyre_loop *loop) {
     error = open_side(loop);
   if (!error)
     error = open_mailbox(loop);
+  if (!error && type == &ring_backend)
+    ring_note_own_fds(loop->backend.main, loop->fds.side_fd, loop->thread.mailbox.fd);
   if (!error)
     return 0;
   detach_backend(loop);

@@ -4,6 +4,7 @@
 
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -110,4 +111,24 @@ static void check_forks(void) {
 /* Loading registers fork handlers, and does nothing else. */
 TEST(a_program_that_only_loads_it_can_fork_also_after_dlclose) {
   run_in_child(check_forks);
+}
+
+static void *use_and_unload(void *library) {
+  static _Alignas(max_align_t) char loop[4096];
+  int (*init)(void *) = dlsym(library, "uv_loop_init");
+  int (*end)(void *) = dlsym(library, "uv_loop_close");
+  return init(loop) || end(loop) || dlclose(library) ? NULL : loop;
+}
+
+static void check_thread_end(void) {
+  pthread_t thread;
+  void *worked;
+  assert_ok(pthread_create(&thread, NULL, use_and_unload, load()));
+  assert_ok(pthread_join(thread, &worked));
+  assert_non_null(worked);
+  assert_null(dlopen(DROP_IN, RTLD_NOW | RTLD_NOLOAD));
+}
+
+TEST(a_thread_that_closed_a_loop_can_end_after_dlclose) {
+  run_in_child(check_thread_end);
 }

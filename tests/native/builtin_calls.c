@@ -92,7 +92,7 @@ TEST(hazard_10_one_turn_finishes_every_ready_operation) {
   finish_receives_in_one_turn();
 }
 
-TEST(the_ring_takes_a_turns_operations_in_one_enter) {
+static void take_operations_in_one_enter(void) {
   use_loop_with((gyre_options){.backend = "io_uring",
                                .settings = "ring_size=256,ring_sockets,multishot_poll"});
   run_for_ms(1);
@@ -102,7 +102,11 @@ TEST(the_ring_takes_a_turns_operations_in_one_enter) {
   assert_int_equal(counters().backend_calls - before.backend_calls, 1);
   finish_receives_in_one_turn();
   assert_int_equal(counters().io_calls, 0);
-  use_loop_with((gyre_options){0});
+}
+
+/* A child has closed no loops, so its ring is made at once. */
+TEST(the_ring_takes_a_turns_operations_in_one_enter) {
+  run_in_child(take_operations_in_one_enter);
 }
 
 TEST(watchers_go_through_the_ring_also_when_the_loops_fd_was_asked_for) {

@@ -24,6 +24,7 @@ native_tools = declare_dependency(
 foreach name : [
   'async',
   'builtin_calls',
+  'builtin_closed_rings',
   'builtin_hand_off',
   'builtin_held_sends',
   'builtin_move',

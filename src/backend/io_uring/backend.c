@@ -27,13 +27,14 @@ static void ring_close(gyre_backend *backend, bool forked) {
     close(ring->lifeline_fd);
     workers_leave_parent(ring);
   } else if (!forked) {
-    if (ring->tickets_held > 0 || ring->error || ring->host->counters->backend_rebuilds > 0)
-      ring_abandon(ring);
-    ring_destroy(ring);
+    ring_abandon(ring);
     if (ring->tickets_retired > 0)
       retired_collect(ring, -1);
   }
   retired_free(ring);
+  for (size_t i = 0; i < COUNT_OF(ring->reserved_fds); i++)
+    if (ring->reserved_fds[i] >= 0)
+      close(ring->reserved_fds[i]);
   if (ring->notify_fd >= 0)
     close(ring->notify_fd);
   buffers_free(ring);
@@ -48,9 +49,10 @@ static int ring_open(gyre_host *host, gyre_backend **out) {
     return -ENOMEM;
   ring->host = host;
   ring->lifeline_fd = ring->notify_fd = ring->to_arm.first = ring->fired.first = -1;
+  ring->side_fd = ring->wake_fd = ring->reserved_fds[0] = ring->reserved_fds[1] = -1;
   int error = ring_configure(ring);
   if (!error)
-    error = ring_create(ring);
+    error = ring_begin(ring);
   if (error) {
     ring_close(&ring->backend, false);
     return error;
@@ -74,8 +76,14 @@ static bool needs_enter(const struct ring *ring) {
 
 static int ring_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_t *mask) {
   struct ring *ring = (struct ring *)backend;
-  if (ring_claim(ring) != 0)
+  /* All is in the side set, where the loop sleeps by itself. Its watch takes a hint. */
+  if (UNLIKELY(ring->is_postponed) && timeout_ns == 0) {
+    ring->host->ready(ring->host, ring->side_fd, GYRE_IN);
     return ring->error;
+  }
+  int error = ring_claim(ring);
+  if (error)
+    return error;
   if (UNLIKELY(ring->notifies) && *ring->uring.cq.kflags == 0)
     set_notifying(ring, false);
   ring_reap(ring);

@@ -25,7 +25,7 @@ static bool reserve_ticket(struct ring *ring) {
 int ring_submit(gyre_backend *backend, gyre_request *request) {
   struct ring *ring = (struct ring *)backend;
   const struct request_type *type = request_type_of(request);
-  if (!type || !type->suits(ring, request) || ring_claim(ring) != 0 || !reserve_ticket(ring) ||
+  if (!type || !type->suits(ring, request) || !ring_takes_work(ring) || !reserve_ticket(ring) ||
       (request->fd >= 0 && !watch_reserve(ring, request->fd)))
     return GYRE_DECLINED;
   bool uses_worker = may_need_worker(type, request);

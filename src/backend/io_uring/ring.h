@@ -19,6 +19,12 @@
 #define RING_FEAT_NO_IOWAIT (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
 
+enum { DEFAULT_ENTRIES = 256 };
+
+/* A thread with this many closed rings (closed.c) waits for their teardown before it makes or
+ * closes another. Well before that, its new loops start without a ring. */
+enum { CLOSED_MAX = 32, CLOSED_BEFORE_POSTPONING = 8 };
+
 /* user_data is a tag, a generation, and an fd or a ticket's index: never a pointer. */
 enum tag { TAG_IGNORE, TAG_WATCH, TAG_REQUEST, TAG_FENCE, TAG_SEND, TAG_LIFELINE };
 
@@ -63,16 +69,21 @@ struct ring {
   gyre_host *host;
   struct io_uring uring;
   bool exists;
-  int error; /* sticks once the kernel has refused the ring for good */
+  bool is_postponed;    /* it will be made for the first work that needs it */
+  unsigned declined;    /* watches and requests, while it was postponed */
+  int reserved_fds[2];  /* they stand for a postponed ring's, or are -1 */
+  int side_fd, wake_fd; /* the loop's own files, or -1 */
+  int error;            /* sticks once the kernel has refused the ring for good */
   unsigned entries, setup_flags, enter_flags;
   bool takes_edges, takes_sockets, takes_files;
-  bool yields_to_filters;
-  uint64_t owner;  /* the thread that enabled it, or 0 */
-  int lifeline_fd; /* a pipe that hangs up when the kernel has torn the ring down */
-  int notify_fd;   /* an eventfd for embedders, or -1 */
-  bool notifies;   /* it is registered with this ring */
-  bool completed;  /* a request has, since the last wait */
-  bool waiting;    /* what is reaped now is reported before any user code runs */
+  bool may_fall_back; /* "auto" chose it */
+  uint64_t maker;     /* the thread that made it */
+  uint64_t owner;     /* the thread that enabled it, or 0 */
+  int lifeline_fd;    /* a pipe that hangs up when the kernel has torn the ring down */
+  int notify_fd;      /* an eventfd for embedders, or -1 */
+  bool notifies;      /* it is registered with this ring */
+  bool completed;     /* a request has, since the last wait */
+  bool waiting;       /* what is reaped now is reported before any user code runs */
 
   struct watch *watches;
   size_t watch_count;
@@ -103,14 +114,29 @@ struct ring {
 
 /* setup.c */
 int ring_configure(struct ring *ring);
-int ring_create(struct ring *ring);
+/* Makes the ring, or postpones that. */
+int ring_begin(struct ring *ring);
 void ring_destroy(struct ring *ring);
-/* -EPERM if the ring yields to filters, and a syscall on it might now be fatal. */
+/* -EPERM if the loop may fall back, and a syscall on it might now be fatal. */
 int ring_check_sandbox(const struct ring *ring);
 int ring_claim(struct ring *ring);
+/* Claims it for a watch, a request or a batch that may be declined. */
+bool ring_takes_work(struct ring *ring);
 bool ring_is_claimed(const struct ring *ring);
 
+/* closed.c */
+/* For each thread that makes or enables a ring. */
+void closed_rings_enlist(uint64_t thread_id);
+/* Closes the ring's fd, and takes over its mappings. */
+void closed_rings_add(struct ring *ring);
+/* This thread's. */
+unsigned closed_rings_count(void);
+/* Starts the teardown of this thread's. */
+void closed_rings_release(void);
+
 /* teardown.c */
+/* Ends this thread's closed rings and this idle one, and waits for the kernel to tear them down. */
+void ring_end_with_closed(struct ring *ring);
 /* Ends the ring. Its watches, and the requests that it left undone, can then start again. */
 void ring_abandon(struct ring *ring);
 /* Declines the retired requests, if their rings have been torn down. */

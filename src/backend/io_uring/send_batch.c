@@ -8,7 +8,7 @@ void send_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
 
 void ring_send_batch(gyre_backend *backend, gyre_batched_send *sends, size_t count) {
   struct ring *ring = (struct ring *)backend;
-  if (!ring->takes_sockets || (ring->setup_flags & IORING_SETUP_SQPOLL) || ring_claim(ring) != 0)
+  if (!ring->takes_sockets || (ring->setup_flags & IORING_SETUP_SQPOLL) || !ring_takes_work(ring))
     return;
   ring->sends = sends;
   struct io_uring_sqe *sqe;

@@ -13,6 +13,8 @@
  */
 #include "ring.h"
 
+#include "sandbox.h"
+
 #include <poll.h>
 #include <sys/epoll.h>
 
@@ -36,6 +38,14 @@ static bool is_busy(const struct ring *ring, size_t *first_polled) {
   while (*first_polled < ring->watch_count && ring->watches[*first_polled].polls == 0)
     ++*first_polled;
   return *first_polled < ring->watch_count || ring->tickets_held > ring->tickets_retired;
+}
+
+/* Whether the ring could outlive its fd, and keep none of the program's files or buffers. */
+static bool is_harmless(const struct ring *ring) {
+  for (size_t fd = 0; fd < ring->watch_count; fd++)
+    if (ring->watches[fd].polls > 0 && (int)fd != ring->side_fd && (int)fd != ring->wake_fd)
+      return false;
+  return ring->tickets_held == ring->tickets_retired;
 }
 
 /* False if the ring broke first. */
@@ -69,6 +79,13 @@ static bool close_and_await_teardown(struct ring *ring) {
   return is_gone;
 }
 
+/* Closed rings have no lifeline, but their teardown starts first, and interrupts at its start. */
+void ring_end_with_closed(struct ring *ring) {
+  closed_rings_release();
+  close_and_await_teardown(ring);
+  ring_destroy(ring);
+}
+
 static bool retire(struct ring *ring) {
   struct retired_ring *retired = gyre_realloc(NULL, sizeof *retired);
   if (!retired)
@@ -98,7 +115,13 @@ void ring_abandon(struct ring *ring) {
     return;
   ring_reap(ring);
   bool may_enter = ring_is_claimed(ring) || !(ring->setup_flags & IORING_SETUP_SINGLE_ISSUER);
-  if (!(may_enter && cancel_everything(ring)) && !close_and_await_teardown(ring) && !retire(ring))
+  /* Even a harmless poll would delay the teardown, but is not worth the risk of a filter. */
+  bool is_idle = is_harmless(ring);
+  if (may_enter && (!is_idle || sandbox_allows(FEATURE_RING, gyre_clock_ns())))
+    is_idle |= cancel_everything(ring);
+  if (is_idle && closed_rings_count() >= CLOSED_MAX)
+    ring_end_with_closed(ring);
+  else if (!is_idle && !close_and_await_teardown(ring) && !retire(ring))
     has_event(ring->lifeline_fd, -1);
   ring_destroy(ring);
   requests_decline(ring, false);

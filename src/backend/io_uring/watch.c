@@ -66,6 +66,9 @@ int ring_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events) 
   /* Urgent data does not wake a ring's poll that asks for nothing else that it brings. */
   if ((events & (GYRE_UNPINNED | GYRE_PRI)) || ((events & GYRE_EDGE) && !ring->takes_edges))
     return GYRE_DECLINED;
+  if (UNLIKELY(ring->is_postponed) && fd != ring->side_fd &&
+      (fd == ring->wake_fd || !ring_takes_work(ring)))
+    return GYRE_DECLINED;
   struct watch *watch = watch_reserve(ring, fd);
   if (!watch)
     return -ENOMEM;
