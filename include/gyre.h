@@ -43,22 +43,6 @@ GYRE_API void gyre_free(void *memory);
 /* CLOCK_MONOTONIC. */
 GYRE_API uint64_t gyre_clock_ns(void);
 
-typedef enum gyre_resource {
-  GYRE_RESOURCE_MEMORY, /* in bytes */
-  GYRE_RESOURCE_CPU,    /* in thousandths of a CPU */
-} gyre_resource;
-
-/* New fields go at the end. */
-typedef struct gyre_limit {
-  uint64_t limit;     /* UINT64_MAX if none is set, and 0 if no group tells */
-  uint64_t available; /* the least that any group has left, or UINT64_MAX; for CPU, all of it */
-  uint64_t cgroup_version; /* 1, 2, or 0 outside any group */
-} gyre_limit;
-
-/* Reads the tightest limit of this process's control group and those above it. Fills the first
- * `size` bytes of `out`. -EINVAL for an unknown resource. Safe from any thread. */
-GYRE_API int gyre_cgroup_limit(gyre_resource resource, gyre_limit *out, size_t size);
-
 /* ---- Loops ---- */
 
 typedef struct gyre_options {

@@ -1,6 +1,6 @@
 # Each layer calls only those before it. Only the ring backend gets liburing.
 layer_sources = {
-  'base': ['alloc', 'cgroup', 'error', 'fork', 'process_hook', 'settings'],
+  'base': ['alloc', 'error', 'fork', 'process_hook', 'settings'],
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': ['counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file'],

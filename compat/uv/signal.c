@@ -22,7 +22,9 @@ int signals_open(struct loop_signals *signals) {
 static int watch_pipe(struct loop *loop, int fd) {
   gyre_watcher *watcher = &loop->signals.watcher;
   gyre_unref(loop->core, &watcher->source);
-  return gyre_watcher_start(loop->core, watcher, fd, GYRE_IN | GYRE_LAST | GYRE_HINT, on_readable);
+  /* Unpinned, so that a short-lived loop needs no ring for it. */
+  return gyre_watcher_start(loop->core, watcher, fd,
+                            GYRE_IN | GYRE_LAST | GYRE_HINT | GYRE_UNPINNED, on_readable);
 }
 
 static bool is_watched(const struct loop_signals *signals) {

@@ -51,13 +51,6 @@ struct settings {
 int settings_parse(struct settings *settings, const char *text);
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback);
 
-/* Thousandths of a CPU that the tightest quota of our control group and those above it is worth,
- * or UINT64_MAX. It reads several files each time. */
-uint64_t cgroup_cpu_millis(void);
-/* Finds the group that `controller` puts us in, given /proc/self/cgroup. Its path ends with its
- * line. Returns the version of cgroups that it belongs to, or 0. */
-int cgroup_parse_membership(const char *text, const char *controller, const char **path);
-
 /* A number that differs from the parent's in a forked child. It is never 0. */
 uint64_t fork_epoch(void);
 

@@ -150,8 +150,9 @@ int settings_parse(struct settings *settings, const char *text) {
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
   size_t index = index_of(settings, name);
   /* A sandbox that kills for a look at its filter is run with cached_files=0, and must not need
-   * another setting for a spawn. */
-  if (index == settings->count && strcmp(name, "forkless_spawn") == 0)
+   * other settings too. */
+  if (index == settings->count &&
+      (strcmp(name, "forkless_spawn") == 0 || strcmp(name, "hand_off") == 0))
     index = index_of(settings, "cached_files");
   return index < settings->count ? settings->items[index].value : fallback;
 }

@@ -45,8 +45,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
     return error;
   loop->fds.pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
   loop->fs.tries_inline = gyre_loop_setting(loop, "cached_files", 1);
-  /* `cached_files=0` is how a sandbox is spared every look for a filter. */
-  loop->thread.hand_off.is_enabled = gyre_loop_setting(loop, "hand_off", loop->fs.tries_inline);
+  loop->thread.hand_off.is_enabled = gyre_loop_setting(loop, "hand_off", 1);
   loop->sockets.for_operations = gyre_loop_setting(loop, "multishot_recv", 0);
   loop->run.busy_poll_ns = (uint64_t)gyre_loop_setting(loop, "busy_poll_us", 0) * NS_PER_US;
   loop->time.step_ns = options->clock_step_ns;

@@ -1,7 +1,6 @@
 /* The parsers of /proc and cgroup files stay inside their text, and read numbers as libc does. */
 #include "fuzz.h"
 
-#include "base/base.h"
 #include "os/scan.h"
 
 #include <math.h>
@@ -25,15 +24,18 @@ static void check_numbers(const char *text) {
     assert(digits && fabs(decimal - strtod(digits, NULL)) <= 1e-8 * (1 + decimal));
     free(digits);
   }
+  for (at = text; scan_limit(&at, &number); text = at)
+    assert(at > text);
 }
 
 void check_text(const char *text, size_t length) {
   check_numbers(text);
   assert(scan_meminfo(text, "MemTotal") % 1024 == 0);
-  const char *path;
-  if (cgroup_parse_membership(text, "cpu", &path))
-    assert(path > text && path < text + length && path[0] == '/');
   struct span span;
+  if (scan_cgroup(text, "cpu", &span)) {
+    check_span(span, text, length);
+    assert(span.start[0] == '/');
+  }
   struct cpu_ticks cpu;
   const char *models = text;
   for (const char *at = text; scan_cpu_ticks(&at, &cpu);)

@@ -9,10 +9,6 @@ foreach name : [
   native_tests += [['native-' + name, program]]
 endforeach
 
-native_tests += [['native-builtin_limits', executable('builtin_limits', 'builtin_limits.c',
-  dependencies: native_fixture, export_dynamic: true,
-)]]
-
 native_tools = declare_dependency(
   link_with: static_library('native-tools', 'tools.c', 'tools_fd.c',
     include_directories: support_include,

@@ -59,13 +59,6 @@ uv_tests += [['uv-builtin_sandbox', executable('builtin_sandbox', 'builtin_sandb
   link_with: files_support, dependencies: uv_fixture,
 )]]
 
-# These stand in for functions of libc too.
-foreach name : ['builtin_blocked_workers', 'builtin_fs_inline']
-  uv_tests += [['uv-' + name, executable(name, name + '.c', link_with: files_support,
-    dependencies: uv_fixture, export_dynamic: true,
-  )]]
-endforeach
-
 # The loop and its basic handles.
 uv_ends = static_library('uv-ends', 'ends.c',
   dependencies: uv_fixture.partial_dependency(compile_args: true, includes: true),
@@ -92,21 +85,6 @@ foreach name : [
     kwargs: uv_install,
   )
   uv_tests += [['uv-' + name, program]]
-endforeach
-
-# What the drop-in does for an embedder, and libuv does not.
-uv_embed = executable('builtin_embed', 'builtin_embed.c', link_with: uv_ends, dependencies: uv_fixture)
-foreach backend : ['io_uring', 'epoll']
-  test('uv-builtin_embed', uv_embed, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
-endforeach
-
-test('uv-builtin_cgroup', executable('builtin_cgroup', 'builtin_cgroup.c',
-  dependencies: uv_fixture, export_dynamic: true,
-), env: {'GYRE_BACKEND': 'epoll'}, suite: 'epoll')
-
-uv_overflow = executable('builtin_overflow', 'builtin_overflow.c', dependencies: uv_fixture)
-foreach backend : ['io_uring', 'epoll']
-  test('uv-builtin_overflow', uv_overflow, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
 endforeach
 
 # The setting `fast`.
@@ -138,19 +116,24 @@ foreach name, flags : {
     link_args: '-Wl,-z,lazy', dependencies: uv_headers,
   )
 endforeach
-foreach name : ['builtin_before_exec', 'builtin_spawn']
-  program = executable(name, name + '.c', link_with: [uv_busy, uv_ends], dependencies: uv_fixture)
+
+# What the drop-in does and libuv does not. Some stand in for functions of libc.
+foreach name : [
+  'builtin_accepts',
+  'builtin_before_exec',
+  'builtin_blocked_workers',
+  'builtin_cgroup',
+  'builtin_embed',
+  'builtin_fs_inline',
+  'builtin_overflow',
+  'builtin_spawn',
+]
+  program = executable(name, name + '.c', link_with: [uv_busy, uv_ends, files_support],
+    dependencies: uv_fixture, export_dynamic: true,
+  )
   foreach backend : ['io_uring', 'epoll']
     test('uv-' + name, program,
       env: {'GYRE_BACKEND': backend}, depends: spawn_modules, suite: backend, timeout: 300,
     )
   endforeach
-endforeach
-
-# It stands in for the clock.
-uv_accepts = executable('builtin_accepts', 'builtin_accepts.c',
-  link_with: [uv_busy, uv_ends], dependencies: uv_fixture, export_dynamic: true,
-)
-foreach backend : ['io_uring', 'epoll']
-  test('uv-builtin_accepts', uv_accepts, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300)
 endforeach

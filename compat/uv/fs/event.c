@@ -170,7 +170,8 @@ static int open_instance(struct loop *loop) {
   int fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
   if (fd < 0)
     return -errno;
-  int error = gyre_watcher_start(loop->core, watcher, fd, GYRE_IN | GYRE_HINT, on_changes);
+  int error =
+      gyre_watcher_start(loop->core, watcher, fd, GYRE_IN | GYRE_HINT | GYRE_UNPINNED, on_changes);
   if (error)
     close(fd);
   return error;

@@ -1,9 +1,9 @@
 /* How much memory there is, and how much this process uses and may use. */
+#include "cgroup.h"
 #include "fd.h"
 #include "scan.h"
 #include "text.h"
 
-#include <gyre.h>
 #include <sys/resource.h>
 #include <sys/sysinfo.h>
 
@@ -36,12 +36,6 @@ static uint64_t resource_limit(void) {
   return limit == RLIM_INFINITY ? 0 : limit;
 }
 
-static gyre_limit cgroup_memory(void) {
-  gyre_limit memory;
-  gyre_cgroup_limit(GYRE_RESOURCE_MEMORY, &memory, sizeof memory);
-  return memory;
-}
-
 uint64_t uv_get_constrained_memory(void) {
   uint64_t group = cgroup_memory().limit;
   uint64_t own = resource_limit();
@@ -50,7 +44,7 @@ uint64_t uv_get_constrained_memory(void) {
 
 /* As in libuv, resource limits do not count here. */
 uint64_t uv_get_available_memory(void) {
-  gyre_limit memory = cgroup_memory();
+  struct cgroup_memory memory = cgroup_memory();
   if (memory.limit == 0 || memory.limit > uv_get_total_memory())
     return uv_get_free_memory();
   return memory.available;

@@ -1,5 +1,6 @@
 uv_sources += files(
   'alloc.c',
+  'cgroup.c',
   'clock.c',
   'cpu.c',
   'dl.c',

@@ -64,6 +64,13 @@ bool scan_decimal(const char **text, double *value) {
   return true;
 }
 
+bool scan_limit(const char **text, uint64_t *value) {
+  if (!scan_word(text, "max"))
+    return scan_number(text, value);
+  *value = UINT64_MAX;
+  return true;
+}
+
 uint64_t scan_meminfo(const char *text, const char *name) {
   for (; *text; text = next_line(text)) {
     const char *value = field_value(text, name);
@@ -103,4 +110,35 @@ bool scan_cpu_model(const char **text, uint64_t id, struct span *model) {
     }
   }
   return false;
+}
+
+/* `list` is "name,name,name:". */
+static bool lists(const char *list, const char *name) {
+  for (;; list++) {
+    size_t length = strcspn(list, ",:");
+    if (length == strlen(name) && memcmp(list, name, length) == 0)
+      return true;
+    list += length;
+    if (*list != ',')
+      return false;
+  }
+}
+
+/* Lines are "id:controllers:path". Version 2 lists none, and has those that version 1 does not. */
+int scan_cgroup(const char *text, const char *controller, struct span *path) {
+  int version = 0;
+  for (; *text; text = next_line(text)) {
+    const char *list = text;
+    uint64_t id;
+    if (!scan_number(&list, &id) || !scan_word(&list, ":"))
+      continue;
+    const char *end = list + strcspn(list, ":\n");
+    if (end[0] != ':' || end[1] != '/' || (end != list && !lists(list, controller)))
+      continue;
+    *path = rest_of_line(end + 1);
+    if (end != list)
+      return 1;
+    version = 2;
+  }
+  return version;
 }

@@ -1,7 +1,7 @@
 /* Where threads and processes run, and with what priority. */
+#include "cgroup.h"
 #include "fd.h"
 
-#include <gyre.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -35,13 +35,6 @@ int uv_thread_setaffinity(uv_thread_t *tid, char *cpumask, char *oldmask, size_t
     if (cpumask[cpu])
       CPU_SET(cpu, &set);
   return -pthread_setaffinity_np(*tid, sizeof set, &set);
-}
-
-/* In whole CPUs. libuv sees no quota under version 1, and programs size pools by its answer. */
-static uint64_t cgroup_cpu_quota(void) {
-  gyre_limit cpu;
-  gyre_cgroup_limit(GYRE_RESOURCE_CPU, &cpu, sizeof cpu);
-  return cpu.limit && cpu.cgroup_version == 2 ? cpu.limit / 1000 : UINT64_MAX;
 }
 
 unsigned int uv_available_parallelism(void) {
