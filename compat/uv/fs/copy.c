@@ -100,8 +100,10 @@ static ssize_t fill_copy(int to, int from, const struct stat *source, int flags)
     return -errno;
   if (target.st_dev == source->st_dev && target.st_ino == source->st_ino)
     return 0;
-  /* Some file servers refuse to truncate a new file that is read-only. */
-  ssize_t error = RETRY(ftruncate(to, 0));
+  /* After a truncate, ext4 and Btrfs write the file out as it is closed. And some file servers
+   * refuse to truncate a new file that is read-only. */
+  bool is_empty = S_ISREG(target.st_mode) && target.st_size == 0 && target.st_blocks == 0;
+  ssize_t error = is_empty ? 0 : RETRY(ftruncate(to, 0));
   if (error == -EACCES && target.st_size == 0)
     error = 0;
   if (error || (error = copy_attributes(to, source)))
