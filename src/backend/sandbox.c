@@ -106,6 +106,7 @@ static const struct probe {
     {FEATURE_NOWAIT_STREAMS, "pwritev2", SYS_pwritev2, {-1}},
     {FEATURE_CACHED_READS, "lseek", SYS_lseek, {-1}},
     {FEATURE_CACHESTAT, "cachestat", SYS_CACHESTAT, {-1}},
+    {FEATURE_MINCORE, "mincore", SYS_mincore, {-1}},
     {FEATURE_SLEEP_COUNTS, "getrusage", SYS_getrusage, {RUSAGE_THREAD}},
     {FEATURE_BLOCK_MAPS, "fstatfs", SYS_fstatfs, {-1}},
     {FEATURE_BLOCK_MAPS, "FS_IOC_GETFLAGS", SYS_ioctl, {-1, (long)FS_IOC_GETFLAGS}},

@@ -37,6 +37,7 @@ static void show_fast_paths(void) {
       {"  of others, overlays", {FEATURE_CACHED_PATHS, FEATURE_SLEEP_COUNTS}, "cached_files"},
       {"cached reads", {FEATURE_CACHED_READS}, "cached_files"},
       {"  of part of a file", {FEATURE_CACHED_READS, FEATURE_CACHESTAT}, "cached_files"},
+      {"  on overlays", {FEATURE_CACHED_READS, FEATURE_MINCORE}, "cached_files"},
       {"files on the ring", {FEATURE_RING, FEATURE_FILE_FACTS}, "ring_files"},
       {"  without a worker", {FEATURE_RING, FEATURE_BLOCK_MAPS}, "ring_files"},
       {"hand-offs to workers", {FEATURE_AFFINITY}, "hand_off"},

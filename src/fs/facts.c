@@ -9,6 +9,8 @@
  */
 #include "state.h"
 
+#include <stdlib.h>
+
 enum { RENEWAL_NS = TRUST_NS / 2 };
 enum { RELATIME_MAX_S = 24 * 3600, MARGIN_S = 60 };
 
@@ -59,6 +61,11 @@ bool atime_is_due(const struct file_view *view) {
   return !(view->mount_flags & MOUNT_RELATIME) || !is_later(about->stx_atime, about->stx_mtime) ||
          !is_later(about->stx_atime, about->stx_ctime) ||
          time(NULL) - about->stx_atime.tv_sec > RELATIME_MAX_S - MARGIN_S;
+}
+
+bool atime_is_nearly_due(const struct file_view *view) {
+  int64_t age_s = time(NULL) - view->about.stx_atime.tv_sec;
+  return llabs(age_s) <= 1 || llabs(age_s - RELATIME_MAX_S) <= MARGIN_S;
 }
 
 bool asks_for_survey(gyre_loop *loop, int fd, const struct file_view *view, uint64_t now_ns) {

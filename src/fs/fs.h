@@ -67,7 +67,7 @@ enum fact {
   FACT_MAPPED, /* its block map is */
   /* Of a kind of call on a file: */
   FACT_WAS_QUICK,
-  /* Of a kind of call on a mount: */
+  /* Of a kind of call on a mount, or on a file: */
   FACT_BANNED,
   FACT_SUSPECT,
 };
@@ -79,6 +79,7 @@ bool fact_holds(uint64_t subject, enum fact fact, uint64_t now_ns);
 /* It differs once the file has changed. `about` was asked for with KEY_MASK. */
 enum { KEY_MASK = STATX_TYPE | STATX_INO | STATX_CTIME };
 uint64_t file_key(const struct statx *about);
+uint64_t atime_key(const struct statx *about, bool is_due);
 uint64_t path_key(const char *path);
 uint64_t call_key(uint64_t mount_or_file, enum inline_call call);
 
@@ -100,6 +101,8 @@ enum { READ_MASK = KEY_MASK | STATX_SIZE | STATX_ATIME | STATX_MTIME };
 bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view);
 int status_flags(gyre_loop *loop, int fd);
 bool atime_is_due(const struct file_view *view);
+/* A read may leave it alone now, and update it in a moment. */
+bool atime_is_nearly_due(const struct file_view *view);
 /* Counts a read of the file. True if it is time for a survey, which this then asks for. */
 bool asks_for_survey(gyre_loop *loop, int fd, const struct file_view *view, uint64_t now_ns);
 /* The GYRE_FILE_ facts. It may ask for a survey. */
@@ -110,6 +113,8 @@ unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size);
 enum { QUICK_COUNT_BYTES = 256 << 10 };
 enum residency { RESIDENT, NOT_RESIDENT, RESIDENCY_UNKNOWN };
 enum residency pages_are_cached(int fd, uint64_t start, uint64_t end);
+/* The same from `start` to the end of the file, for the pages that a mapping of it would have. */
+enum residency mapped_pages_are_cached(int fd, uint64_t start, uint64_t size);
 bool pages_are_clean(int fd, uint64_t size);
 bool pages_are_swapped(int fd, uint64_t start, uint64_t end);
 

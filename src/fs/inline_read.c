@@ -99,6 +99,40 @@ static ssize_t read_from_memory(const struct read *read, int64_t offset) {
   return read_with(read, offset, 0);
 }
 
+/* A lower layer's atime never changes, so it is due for ever. What shows that is a worker's read
+ * after which it is the same. One that was also quick, as was the open, asked no server. */
+static bool layer_answers_at_once(const struct read *read) {
+  int flags = status_flags(read->attempt.loop, read->fd);
+  bool is_due = !(flags & O_NOATIME) && atime_is_due(&read->view);
+  uint64_t file = file_key(&read->view.about);
+  uint64_t state = atime_key(&read->view.about, is_due);
+  if ((flags & O_DIRECT) || (is_due && atime_is_nearly_due(&read->view)) ||
+      !fact_holds(call_key(file, CALL_OPEN), FACT_WAS_QUICK, read->attempt.start_ns) ||
+      fact_holds(call_key(file, CALL_READ), FACT_BANNED, read->attempt.start_ns))
+    return false;
+  if (fact_holds(call_key(state, CALL_READ), FACT_WAS_QUICK, read->attempt.start_ns))
+    return true;
+  attempt_asks_for_quick_call(&read->attempt, read->view.mount, state);
+  return false;
+}
+
+/* overlayfs refuses RWF_NOWAIT, and has no pages of its own to count. */
+static ssize_t read_through_overlay(const struct read *read, int64_t offset) {
+  if ((offset == -1 && !position_is_own(read->attempt.loop, read->fd)) ||
+      !layer_answers_at_once(read))
+    return -EAGAIN;
+  int64_t start = offset == -1 ? position_of(read) : offset;
+  uint64_t size = read->view.about.stx_size;
+  if (start < 0 || size - end_of(read, (uint64_t)start) > QUICK_COUNT_BYTES)
+    return -EAGAIN;
+  read->attempt.loop->counters.io_calls += 3;
+  enum residency residency = mapped_pages_are_cached(read->fd, (uint64_t)start, size);
+  if (residency == RESIDENCY_UNKNOWN)
+    fact_note(call_key(file_key(&read->view.about), CALL_READ), FACT_BANNED,
+              read->attempt.start_ns + LONG_TRUST_NS);
+  return residency == RESIDENT ? read_with(read, offset, 0) : -EAGAIN;
+}
+
 /* A memfd's mount is not listed, but no file on a disk or a server has seals. */
 static bool is_in_memory(const struct read *read) {
   if (read->view.mount_flags & MOUNT_LOCAL)
@@ -123,8 +157,9 @@ static ssize_t try_read(struct read *read, int64_t offset) {
     return offset == -1 && is_stream(&view->about) ? read_with(read, -1, RWF_NOWAIT) : -EAGAIN;
   if (is_in_memory(read))
     return read_from_memory(read, offset);
-  if ((view->mount_flags & (MOUNT_LOCAL | MOUNT_LAYERED)) != MOUNT_LOCAL ||
-      flags_make_it_wait(read))
+  if (view->mount_flags & MOUNT_LAYERED)
+    return read_through_overlay(read, offset);
+  if (!(view->mount_flags & MOUNT_LOCAL) || flags_make_it_wait(read))
     return -EAGAIN;
   return offset == -1 ? read_at_position(read) : read_at_offset(read, offset);
 }

@@ -102,7 +102,7 @@ static void survey_file(const struct survey *survey, ssize_t result) {
 static void note_quick_call(const struct survey *survey) {
   uint64_t now_ns = gyre_clock_ns();
   fact_note(call_key(survey->mount, survey->call), FACT_SUSPECT, now_ns);
-  if (survey->call != CALL_READ && survey->file)
+  if (survey->file)
     fact_note(call_key(survey->file, survey->call), FACT_WAS_QUICK, now_ns + LONG_TRUST_NS);
 }
 

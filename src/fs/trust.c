@@ -23,6 +23,11 @@ uint64_t file_key(const struct statx *about) {
              about->stx_ctime.tv_nsec);
 }
 
+uint64_t atime_key(const struct statx *about, bool is_due) {
+  return mix(mix(mix(file_key(about), (uint64_t)about->stx_atime.tv_sec), about->stx_atime.tv_nsec),
+             is_due);
+}
+
 uint64_t path_key(const char *path) {
   uint64_t hash = 0;
   for (; *path; path++)

@@ -297,6 +297,73 @@ TEST(another_users_file_is_opened_by_a_worker_until_one_was_quick) {
   assert_ok(gyre_try_close(loop, fd));
 }
 
+/* "lower" is the layer, and the overlay becomes the current folder. */
+static void enter_overlay(void) {
+  static const struct timespec long_ago[2] = {{.tv_sec = 1}, {.tv_sec = 1}};
+  const char *const folders[] = {"lower", "upper", "work", "merged"};
+  for (size_t i = 0; i < COUNT_OF(folders); i++)
+    assert_ok(mkdir(folders[i], 0755));
+  assert_ok(chmod("file", 0644));
+  assert_ok(utimensat(AT_FDCWD, "file", long_ago, 0));
+  assert_ok(rename("file", "lower/file"));
+  assert_ok(unshare(CLONE_NEWNS));
+  assert_ok(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
+  assert_ok(mount("overlay", "merged", "overlay", MS_RELATIME,
+                  "lowerdir=lower,upperdir=upper,workdir=work"));
+  assert_ok(chdir("merged"));
+}
+
+/* Opens and reads through the loop, and returns whether the read needed no worker. */
+static bool reads_at_once(void) {
+  struct call call = {0};
+  assert_ok(gyre_openat(loop, &call.op, AT_FDCWD, "file", O_RDONLY, 0, record));
+  int fd = (int)result_of(&call);
+  uint64_t before = counters().file_ops_pooled;
+  assert_ok(gyre_read(loop, &call.op, fd, blocks, sizeof blocks / 2, -1, record));
+  assert_int_equal(result_of(&call), 2 * BLOCK_BYTES);
+  assert_int_equal(block_index(blocks[1]), 1);
+  assert_ok(close(fd));
+  return counters().file_ops_pooled == before;
+}
+
+static void read_until_at_once(void) {
+  assert_false(reads_at_once());
+  for (int tries = 0; !reads_at_once(); tries++, sleep_ms(1))
+    assert_true(tries < 10000);
+}
+
+static void read_through_overlay(void) {
+  static const struct timespec long_ago[2] = {{.tv_sec = 1}, {.tv_sec = 1}};
+  enter_overlay();
+  read_until_at_once();
+  int fd = open_file("file", O_RDONLY);
+  evict(fd, 0);
+  assert_int_equal(try_read(fd, BLOCK_BYTES, 0), -EAGAIN);
+  assert_ok(utimensat(AT_FDCWD, "file", long_ago, 0)); /* now it is in the upper layer */
+  sleep_ms(10);
+  read_until_at_once();
+  assert_true(stat_of("file").st_atime > 1);
+}
+
+TEST(a_file_on_overlayfs_is_read_at_once_while_its_layer_has_the_pages) {
+  require_admin();
+  begin_with_file(2);
+  run_in_child(read_through_overlay);
+}
+
+static void read_through_overlay_as_another_user(void) {
+  enter_overlay();
+  assert_ok(setuid(1));
+  for (int i = 0; i < 50; i++)
+    assert_false(reads_at_once());
+}
+
+TEST(on_overlayfs_a_file_whose_pages_cannot_be_seen_needs_a_worker) {
+  require_admin();
+  begin_with_file(2);
+  run_in_child(read_through_overlay_as_another_user);
+}
+
 static int scanner;
 
 static void *approve_one_open_slowly(void *unused) {

@@ -440,6 +440,26 @@ static void read_through_overlay(void) {
   unmount_disk();
 }
 
+/* The layer is local, and the file's last reads have been quick. */
+static void read_overlay_after_eviction(void) {
+  static const off_t start = 0;
+  char options[256];
+  snprintf(options, sizeof options, "lowerdir=%s:%s.disk", mount_point, mount_point);
+  CHECK(mount("overlay", mount_point, "overlay", MS_RDONLY, options));
+  CHECK(chdir(mount_point));
+  for (int round = 0; round <= WARM_ROUNDS; round++) {
+    int fd = open_file("small", O_RDONLY | O_NOATIME);
+    if (round == WARM_ROUNDS) {
+      posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+      begin_holding();
+    }
+    transfer(READ, fd, &start, 1);
+    close_file(fd);
+  }
+  end_holding();
+  unmount_disk();
+}
+
 /* ---- The program ---- */
 
 static void make_file(const char *path, int count, off_t stride) {
@@ -459,6 +479,7 @@ static void make_files(void) {
   make_file("trusted", TRUSTED_EXTENTS, STRIDE);
   make_file("written", EXTENTS, STRIDE);
   make_file("dense", EXTENTS, BLOCK);
+  make_file("small", PROBES, BLOCK);
 }
 
 static const struct scenario {
@@ -480,6 +501,7 @@ static const struct scenario {
     {"read-cached-atime-due", read_cached_with_atime_due},
     {"read-shared-position", read_at_shared_position},
     {"read-overlay", read_through_overlay},
+    {"read-overlay-evicted", read_overlay_after_eviction},
     {"close-beside-writer", close_beside_writer},
     {"write-cold", overwrite_cold},
     {"write-new-blocks", write_new_blocks},
