@@ -15,12 +15,12 @@
 
 /* What a hand-off saves: two wake-ups of an idle CPU, where those are quick. */
 enum { SAVING_NS = 20 * NS_PER_US };
-/* So much can be saved up, to outlast the odd slow call. */
-enum { CREDIT_MAX_NS = 2 * NS_PER_MS };
+/* So much can be saved up, to outlast the odd slow call or preemption. */
+enum { CREDIT_MAX_NS = 10 * NS_PER_MS };
 /* An absence this long is a loss even if the loop had nothing to do. */
 enum { LONG_AWAY_NS = 500 * NS_PER_US };
-/* The pause is this many times the debt, so hand-offs that never pay cost about 1%. */
-enum { PAUSE_PER_DEBT = 100, PAUSE_MIN_NS = NS_PER_MS, PAUSE_MAX_NS = NS_PER_S };
+/* The pause is this many times the debt, so hand-offs that never pay cost about 2%. */
+enum { PAUSE_PER_DEBT = 50, PAUSE_MIN_NS = NS_PER_MS, PAUSE_MAX_NS = NS_PER_S };
 
 static void pause_hand_offs(struct hand_off *state, uint64_t now_ns, uint64_t pause_ns) {
   state->credit_ns = 0;
