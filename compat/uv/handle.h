@@ -107,7 +107,7 @@ static inline void transfer_end(uv_loop_t *loop, const void *request, int status
 int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyre_job_fn run,
                    gyre_job_cb callback);
 /* Sizes the pool from UV_THREADPOOL_SIZE, once. */
-void pool_prepare(void);
+void pool_prepare(const gyre_loop *core);
 /* True inside uv_library_shutdown, which must not wait for look-ups that have yet to start. */
 bool pool_is_closing(void);
 

@@ -7,6 +7,9 @@
 
 enum { POOL_SIZE_DEFAULT = 4, POOL_SIZE_MAX = 1024, BLOCKED_MAX = 64 };
 
+/* The first job's loop decides it, and pthread_once passes no argument. */
+static _Thread_local const gyre_loop *first_loop;
+
 static void configure_pool(void) {
   const char *text = secure_getenv("UV_THREADPOOL_SIZE");
   unsigned long size = text ? (unsigned long)strtol(text, NULL, 10) : POOL_SIZE_DEFAULT;
@@ -14,18 +17,19 @@ static void configure_pool(void) {
                       : size > POOL_SIZE_MAX ? POOL_SIZE_MAX
                                              : (unsigned)size,
                       "libuv-worker");
-  if (!text)
+  if (!text && gyre_loop_setting(first_loop, "grow_pool", 1))
     gyre_pool_allow_blocked(BLOCKED_MAX);
 }
 
-void pool_prepare(void) {
+void pool_prepare(const gyre_loop *core) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  first_loop = core;
   pthread_once(&once, configure_pool);
 }
 
 int request_submit(uv_loop_t *loop, struct request *request, unsigned flags, gyre_job_fn run,
                    gyre_job_cb callback) {
-  pool_prepare();
+  pool_prepare(core_of(loop));
   int error = gyre_job_submit(core_of(loop), &request->job, flags, run, callback);
   if (!error)
     request_begin(loop);

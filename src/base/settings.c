@@ -11,6 +11,9 @@ struct rule {
   const char *name;
   int64_t min, max;
   const char *words[3]; /* names for the values 0, 1 and 2 */
+  /* Its default is the value of cached_files, as that one setting spares a sandbox every look for
+   * a seccomp filter. */
+  bool follows_cached_files;
 };
 
 static const struct rule rules[] = {
@@ -26,8 +29,9 @@ static const struct rule rules[] = {
     {"ring_sockets", 0, 1, {NULL}},
     {"ring_files", 0, 1, {NULL}},
     {"cached_files", 0, 1, {NULL}},
-    {"hand_off", 0, 1, {NULL}},
-    {"forkless_spawn", 0, 1, {NULL}},
+    {"hand_off", 0, 1, {NULL}, true},
+    {"grow_pool", 0, 1, {NULL}, true},
+    {"forkless_spawn", 0, 1, {NULL}, true},
     {"accepts_per_turn", 1, 1024, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
@@ -149,10 +153,8 @@ int settings_parse(struct settings *settings, const char *text) {
 
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
   size_t index = index_of(settings, name);
-  /* A sandbox that kills for a look at its filter is run with cached_files=0, and must not need
-   * other settings too. */
-  if (index == settings->count &&
-      (strcmp(name, "forkless_spawn") == 0 || strcmp(name, "hand_off") == 0))
+  const struct rule *rule = index == settings->count && index > 0 ? find_rule(name) : NULL;
+  if (rule && rule->follows_cached_files)
     index = index_of(settings, "cached_files");
   return index < settings->count ? settings->items[index].value : fallback;
 }

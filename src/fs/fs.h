@@ -48,11 +48,19 @@ struct opened_path {
   uint64_t key, mount, expiry_ns;
 };
 
+/* Of the turn in which the loop last tried an inline call. */
+struct turn_budget {
+  uint64_t turn;
+  size_t spent;
+  uint64_t first_ns, last_ns, in_calls_ns;
+};
+
 struct fs_state {
   bool tries_inline;
-  uint64_t budget_turn; /* the turn in which the loop last made an inline call, */
-  size_t spent;         /* and what those of that turn cost */
-  int direct_fd;        /* the last that a read found to be O_DIRECT, plus one */
+  struct turn_budget budget;
+  unsigned floods;    /* turns in a row: see inline.c */
+  uint64_t resume_ns; /* until then, workers make all calls */
+  int direct_fd;      /* the last that a read found to be O_DIRECT, plus one */
   bool lacks_open_regular;
   struct opened_path opened[32]; /* absolute ones, by path_key */
   struct survey survey;          /* for the call that is being routed */

@@ -16,16 +16,25 @@ enum { TURN_BUDGET = 4 << 20, CALL_COST = TURN_BUDGET / 256 };
 enum { SLOW_NS = 10 * NS_PER_MS, BAN_PER_STALL = 20 };
 #define LONGEST_BAN_NS (60ULL * NS_PER_S)
 
+/* A loop that does little but these calls, more of them than a turn may make, keeps workers awake.
+ * The trip to them is then cheaper than the evidence. After two such turns, they get all calls. */
+enum { FLOOD_TURNS = 2, FLOOD_PAUSE_NS = 50 * NS_PER_MS };
+
 static bool has_budget(gyre_loop *loop) {
-  if (loop->fs.budget_turn != loop->counters.turns) {
-    loop->fs.budget_turn = loop->counters.turns;
-    loop->fs.spent = 0;
+  struct turn_budget *budget = &loop->fs.budget;
+  if (budget->turn != loop->counters.turns) {
+    bool was_flooded = budget->spent >= TURN_BUDGET &&
+                       2 * budget->in_calls_ns > budget->last_ns - budget->first_ns;
+    loop->fs.floods = was_flooded ? loop->fs.floods + 1 : 0;
+    if (loop->fs.floods == FLOOD_TURNS)
+      loop->fs.resume_ns = budget->last_ns + FLOOD_PAUSE_NS;
+    *budget = (struct turn_budget){.turn = loop->counters.turns};
   }
-  return loop->fs.spent < TURN_BUDGET;
+  return budget->spent < TURN_BUDGET;
 }
 
 static void spend(gyre_loop *loop, size_t bytes) {
-  loop->fs.spent += bytes > CALL_COST ? bytes : CALL_COST;
+  loop->fs.budget.spent += bytes > CALL_COST ? bytes : CALL_COST;
 }
 
 bool fs_reserve_copy(gyre_loop *loop, size_t length) {
@@ -33,7 +42,7 @@ bool fs_reserve_copy(gyre_loop *loop, size_t length) {
     return true; /* the ring declines it */
   if (!has_budget(loop))
     return false;
-  loop->fs.spent += length;
+  loop->fs.budget.spent += length;
   return true;
 }
 
@@ -46,7 +55,7 @@ bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call ca
   if (!loop->fs.tries_inline || !has_budget(loop))
     return false;
   *attempt = (struct attempt){loop, call, gyre_clock_ns()};
-  return sandbox_allows(needs[call], attempt->start_ns);
+  return attempt->start_ns >= loop->fs.resume_ns && sandbox_allows(needs[call], attempt->start_ns);
 }
 
 bool attempt_admits(struct attempt *attempt, uint64_t mount) {
@@ -70,6 +79,11 @@ void attempt_asks_for_quick_call(const struct attempt *attempt, uint64_t mount, 
 ssize_t attempt_end(const struct attempt *attempt, ssize_t result) {
   spend(attempt->loop, attempt->call == CALL_READ && result > 0 ? (size_t)result : 0);
   uint64_t now_ns = attempt->mount ? gyre_clock_ns() : attempt->start_ns;
+  struct turn_budget *budget = &attempt->loop->fs.budget;
+  if (!budget->first_ns)
+    budget->first_ns = attempt->start_ns;
+  budget->last_ns = now_ns;
+  budget->in_calls_ns += now_ns - attempt->start_ns;
   if (UNLIKELY(now_ns - attempt->start_ns > SLOW_NS)) {
     uint64_t key = call_key(attempt->mount, attempt->call);
     uint64_t ban_ns = (now_ns - attempt->start_ns) * BAN_PER_STALL;

@@ -223,15 +223,22 @@ TEST(a_file_of_another_user_earns_trust) {
   run_in_child(read_as_another_user);
 }
 
-TEST(a_turn_makes_only_so_many_calls) {
+static int count_stats_of_turn(void) {
+  int calls = 0;
+  while (calls < 1000 && gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_TYPE, &about) == 0)
+    calls++;
+  turns(1);
+  return calls;
+}
+
+TEST(a_turn_makes_only_so_many_calls_and_a_flood_goes_to_workers_for_a_while) {
   begin_with_file(1);
-  for (int turn = 0; turn < 2; turn++) {
-    int calls = 0;
-    while (calls < 1000 && gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_TYPE, &about) == 0)
-      calls++;
-    assert_int_equal(calls, 256);
-    turns(1);
-  }
+  for (int turn = 0; turn < 2; turn++)
+    assert_int_equal(count_stats_of_turn(), 256);
+  for (int turn = 0; count_stats_of_turn() > 0; turn++)
+    assert_true(turn < 1000);
+  sleep_ms(50);
+  assert_int_equal(count_stats_of_turn(), 256);
 }
 
 TEST(a_turn_copies_only_so_much) {

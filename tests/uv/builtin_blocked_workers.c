@@ -11,6 +11,10 @@ static uv_sem_t gate;
 static uv_fs_t blocked[BLOCKED], scan;
 static bool has_passed;
 
+__attribute__((constructor)) static void prepare(void) {
+  setenv("GYRE_OPTIONS", "grow_pool=1", 1);
+}
+
 int getaddrinfo(const char *host, const char *service, const struct addrinfo *hints,
                 struct addrinfo **found) {
   (void)service, (void)hints, (void)found;

@@ -213,7 +213,7 @@ int fs_submit(struct fs *fs) {
   bool has_room =
       atomic_load_explicit(&pool_has_started, memory_order_relaxed) && gyre_pool_has_room();
   if (!has_room)
-    pool_prepare();
+    pool_prepare(loop->core);
   fs->uses_fd = false;
   fs->effects = 0;
   atomic_store_explicit(&fs->is_performed, false, memory_order_relaxed);
