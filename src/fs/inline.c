@@ -52,10 +52,10 @@ bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call ca
       [CALL_OPEN] = FEATURE_CACHED_PATHS, [CALL_READ] = FEATURE_CACHED_READS,
       [CALL_CLOSE] = FEATURE_FILE_FACTS,
   };
-  if (!loop->fs.tries_inline || !has_budget(loop))
+  if (!loop->fs.tries_inline || !has_budget(loop) || loop->time.now_ns < loop->fs.resume_ns)
     return false;
   *attempt = (struct attempt){loop, call, gyre_clock_ns()};
-  return attempt->start_ns >= loop->fs.resume_ns && sandbox_allows(needs[call], attempt->start_ns);
+  return sandbox_allows(needs[call], attempt->start_ns);
 }
 
 bool attempt_admits(struct attempt *attempt, uint64_t mount) {

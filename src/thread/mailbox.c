@@ -46,7 +46,8 @@ void mailbox_close(gyre_loop *loop) {
 }
 
 void mailbox_wake_and_leave(struct mailbox *mailbox) {
-  if (!atomic_exchange(&mailbox->has_mail, true) && atomic_load(&mailbox->asleep)) {
+  if (!atomic_load(&mailbox->has_mail) && !atomic_exchange(&mailbox->has_mail, true) &&
+      atomic_load(&mailbox->asleep)) {
     int saved = errno;
     eventfd_write(mailbox->fd, 1);
     errno = saved;

@@ -51,7 +51,8 @@ static void add_load(uint8_t state, int change) {
 }
 
 static void drop_load(struct worker *worker) {
-  if (atomic_exchange(&worker->job_loads, false))
+  if (atomic_load_explicit(&worker->job_loads, memory_order_relaxed) &&
+      atomic_exchange(&worker->job_loads, false))
     add_load(worker->job_state, -1);
 }
 

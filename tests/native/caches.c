@@ -237,7 +237,8 @@ TEST(a_turn_makes_only_so_many_calls_and_a_flood_goes_to_workers_for_a_while) {
     assert_int_equal(count_stats_of_turn(), 256);
   for (int turn = 0; count_stats_of_turn() > 0; turn++)
     assert_true(turn < 1000);
-  sleep_ms(50);
+  sleep_ms(51);
+  gyre_update_time(loop);
   assert_int_equal(count_stats_of_turn(), 256);
 }
 
