@@ -224,7 +224,7 @@ GYRE_API void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre
 GYRE_API int gyre_job_cancel(gyre_job *job);
 /* At most 1,024 threads, 4 by default. The first job starts them. `name` may be NULL. */
 GYRE_API int gyre_pool_configure(unsigned threads, const char *name);
-/* While others queue, a GYRE_JOB_SLOW or GYRE_JOB_MAY_BLOCK job that has run for 50 ms stops
+/* While others queue, a GYRE_JOB_SLOW or GYRE_JOB_MAY_BLOCK job that has slept for 50 ms stops
  * counting towards the pool's size, up to `count` of each kind. At most 256, and 0 by default. */
 GYRE_API int gyre_pool_allow_blocked(unsigned count);
 /* Whether a job submitted now would start without queueing, or behind nothing but brief jobs that

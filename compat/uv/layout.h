@@ -341,6 +341,7 @@ struct fs_event {
   int watch;
   bool is_directory;
   bool missed_events; /* and has yet to be told */
+  bool is_replaced;   /* an overflow found that its path leads elsewhere */
 };
 OVERLAY(fs_event, uv_fs_event_t);
 

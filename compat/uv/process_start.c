@@ -21,7 +21,7 @@ enum { STACK_BYTES = 32 << 10, STATUS_BYTES = 1 << 10 };
 
 struct child_memory {
   char stack[STACK_BYTES];
-  char *lists[]; /* the child's shell_args, and its env */
+  char *lists[]; /* the child's shell_args, its env, and then its fds */
 };
 
 static size_t count_of(char *const *list) {
@@ -39,15 +39,17 @@ static const char *search_path_in(char *const *env) {
   return "/bin:/usr/bin";
 }
 
-/* The environment's array is copied, as a setenv on another thread may free it. */
+/* The environment's array is copied, as a setenv on another thread may free it. So are the fds,
+ * which the child renumbers. */
 static struct child_memory *prepare_memory(struct child *child) {
   char **args = child->options->args;
   char **env = child->options->env ? child->options->env : environ;
   size_t arg_count = count_of(args);
   size_t env_count = count_of(env);
   size_t shell_slots = arg_count + 3;
-  struct child_memory *memory =
-      mem_alloc(sizeof *memory + (shell_slots + env_count + 1) * sizeof *env);
+  size_t slots = shell_slots + env_count + 1;
+  size_t fds_size = (size_t)child->fd_count * sizeof *child->fds;
+  struct child_memory *memory = mem_alloc(sizeof *memory + slots * sizeof *env + fds_size);
   if (!memory)
     return NULL;
   child->shell_args = memory->lists;
@@ -59,6 +61,7 @@ static struct child_memory *prepare_memory(struct child *child) {
   for (size_t i = 0; i < env_count; i++)
     child->env[i] = env[i];
   child->env[env_count] = NULL;
+  child->fds = memcpy(memory->lists + slots, child->fds, fds_size);
   child->search_path = search_path_in(child->env);
   return memory;
 }

@@ -67,9 +67,11 @@ static bool accept_one(struct stream *server) {
   return true;
 }
 
+/* A listener that is also a child's standard input has been made blocking. */
 static bool wants_another(const struct stream *server) {
   return stream_fd(server) >= 0 && server->accepted_fd < 0 &&
-         !loop_of(server->handle.loop)->stop_flag;
+         !loop_of(server->handle.loop)->stop_flag &&
+         (fcntl(stream_fd(server), F_GETFL) & O_NONBLOCK);
 }
 
 static uint32_t clock_us(void) {

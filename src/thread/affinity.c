@@ -7,6 +7,7 @@
 #include "state.h"
 
 #include <string.h>
+#include <sys/resource.h>
 
 static bool get_cpus(pthread_t thread, cpu_set_t *cpus) {
   return pthread_getaffinity_np(thread, sizeof *cpus, cpus) == 0;
@@ -28,24 +29,44 @@ static bool has_cpus(pthread_t thread, const cpu_set_t *cpus) {
   return get_cpus(thread, &own) && CPU_EQUAL(&own, cpus);
 }
 
+/* The kernel makes the id of a thread's clock from the thread's own. */
+static pid_t id_of(pthread_t thread) {
+  clockid_t clock = 0;
+  pthread_getcpuclockid(thread, &clock);
+  return ~(clock >> 3);
+}
+
+/* Otherwise one could keep the other from the CPU for long. This thread can also move to another
+ * while the worker makes a long call. */
+static bool shares_cpu_fairly(pthread_t worker) {
+  cpu_set_t own;
+  pid_t id = id_of(worker);
+  return (sched_getscheduler(0) & ~SCHED_RESET_ON_FORK) == SCHED_OTHER &&
+         sched_getscheduler(id) == SCHED_OTHER &&
+         getpriority(PRIO_PROCESS, 0) == getpriority(PRIO_PROCESS, (id_t)id) &&
+         get_cpus(pthread_self(), &own) && CPU_COUNT(&own) > 1;
+}
+
 bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu) {
   cpu_set_t allowed;
   if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed) ||
-      CPU_COUNT(&allowed) < 2 || !CPU_ISSET((unsigned)cpu, &allowed))
+      CPU_COUNT(&allowed) < 2 || !CPU_ISSET((unsigned)cpu, &allowed) || !shares_cpu_fairly(thread))
     return false;
   /* A program that has placed this worker itself keeps its choice. */
   const cpu_set_t before = old_cpu == NO_CPU ? allowed : only(old_cpu);
   const cpu_set_t after = only(cpu);
-  return has_cpus(thread, &before) && set_cpus(thread, &after);
+  return has_cpus(thread, &before) && (old_cpu == cpu || set_cpus(thread, &after));
 }
 
 bool affinity_free(pthread_t thread, pthread_t model, int cpu) {
-  const cpu_set_t bound = only(cpu);
   cpu_set_t allowed;
   if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed))
     return false;
-  if (!has_cpus(thread, &bound))
-    return true;
+  if (cpu != NO_CPU) {
+    const cpu_set_t bound = only(cpu);
+    if (!has_cpus(thread, &bound))
+      return true;
+  }
   /* The kernel remembers a narrower set, and would keep to it if the cpuset grew. */
   cpu_set_t all;
   memset(&all, 0xff, sizeof all);

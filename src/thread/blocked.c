@@ -2,7 +2,7 @@
  * Lets the pool grow while workers are stuck in calls that wait for another process.
  *
  * A monitor thread starts when such a call first holds up a job, and ticks only while one does. A
- * call that has lasted a whole tick stops counting towards the pool's size. So no more jobs use
+ * call that has slept for a whole tick stops counting towards the pool's size. So no more jobs use
  * the CPU at once than without it.
  */
 #include "pool.h"
@@ -16,12 +16,11 @@ static struct {
   pthread_t thread;
   bool exists, is_ticking;
   pthread_cond_t wanted;
-  uint64_t tick;
 } monitor = {.wanted = PTHREAD_COND_INITIALIZER};
 
 void blocker_begin(struct worker *worker) {
   worker->is_stuck = false;
-  worker->start_tick = monitor.tick;
+  worker->used_ns = 0;
   gyre_list_append(&pool.blockers, &worker->link);
 }
 
@@ -53,15 +52,25 @@ static bool may_make_threads(void) {
   return sandbox_allows(FEATURE_LATE_THREADS, gyre_clock_ns());
 }
 
+static bool has_slept_since_last_look(struct worker *worker) {
+  clockid_t clock;
+  struct timespec used;
+  uint64_t before_ns = worker->used_ns;
+  if (pthread_getcpuclockid(worker->thread, &clock) != 0 || clock_gettime(clock, &used) != 0)
+    return false;
+  worker->used_ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
+  return worker->used_ns == before_ns;
+}
+
 /* Each gets its replacement here, as the next thread to submit may have no right to make one. */
 static void replace_stuck_workers(void) {
   const bool lacked_room[] = {lacks_room(false), lacks_room(true)};
   GYRE_LIST_EACH (link, &pool.blockers) {
     struct worker *worker = worker_of(link);
-    if (worker->start_tick == monitor.tick || !lacked_room[worker->runs_slow_job] ||
+    if (!has_slept_since_last_look(worker) || !lacked_room[worker->runs_slow_job] ||
         !may_be_replaced(worker))
       continue;
-    if (!may_make_threads() || (pool.thread_count <= threads_needed() && start_worker() != 0))
+    if (pool.thread_count <= threads_needed() && start_worker() != 0)
       return;
     gyre_list_remove(link);
     worker->is_stuck = true;
@@ -71,7 +80,6 @@ static void replace_stuck_workers(void) {
 }
 
 static void wait_for_a_tick(void) {
-  monitor.tick++;
   const struct timespec end = timespec_of((int64_t)(gyre_clock_ns() + TICK_NS));
   while (pool.closers == 0 &&
          pthread_cond_clockwait(&monitor.wanted, &pool.lock, CLOCK_MONOTONIC, &end) == 0)
@@ -81,17 +89,19 @@ static void wait_for_a_tick(void) {
 static void *run_monitor(void *unused) {
   prctl(PR_SET_NAME, "gyre-monitor");
   lock_pool();
+  if (pool.thread_count > 0) /* the thread that made this one may have been pinned */
+    affinity_free(pthread_self(), pool.threads[0], NO_CPU);
   while (pool.closers == 0) {
     monitor.is_ticking = a_blocker_holds_up_a_job();
     if (!monitor.is_ticking) {
       pthread_cond_wait(&monitor.wanted, &pool.lock);
       continue;
     }
-    wait_for_a_tick();
-    if (pool.closers == 0)
+    if (may_make_threads())
       replace_stuck_workers();
     call_worker_and_unlock();
     lock_pool();
+    wait_for_a_tick();
   }
   unlock_pool();
   return unused;
@@ -100,11 +110,11 @@ static void *run_monitor(void *unused) {
 void watch_blockers(void) {
   if (monitor.is_ticking || pool.closers > 0 || !a_blocker_holds_up_a_job())
     return;
-  monitor.is_ticking = true; /* also without a monitor, so that the next job does not try again */
   if (monitor.exists)
     pthread_cond_signal(&monitor.wanted);
   else
     monitor.exists = may_make_threads() && create_thread(&monitor.thread, run_monitor) == 0;
+  monitor.is_ticking = monitor.exists;
 }
 
 void stop_monitor(void) {

@@ -29,16 +29,35 @@ static void pause_hand_offs(struct hand_off *state, uint64_t now_ns, uint64_t pa
                                                          : pause_ns);
 }
 
+/* Lets the bound worker make its call, unless it has. If the scheduler will not, another does. */
+static void yield_once(gyre_loop *loop) {
+  struct hand_off *state = &loop->thread.hand_off;
+  _Atomic(gyre_link *) *finished = &loop->thread.mailbox.finished_jobs;
+  if (state->has_yielded || loop->thread.pooled == 0 ||
+      (loop->thread.pooled == 1 && atomic_load(finished)))
+    return;
+  state->has_yielded = true;
+  uint64_t now_ns = gyre_clock_ns();
+  if (sandbox_allows(FEATURE_AFFINITY, now_ns))
+    sched_yield();
+  state->away_ns += gyre_clock_ns() - now_ns;
+  if (loop->thread.pooled > 1 || !atomic_load(finished))
+    pool_call_worker();
+}
+
 int hand_off_submit(gyre_job *job, unsigned flags) {
   struct hand_off *state = &job->loop->thread.hand_off;
+  if (state->is_open) /* the earlier call keeps its head start */
+    yield_once(job->loop);
   if (!state->is_enabled || state->is_open || job->loop->time.now_ns < state->resume_ns)
     return pool_submit(job, flags);
   uint64_t began_ns = gyre_clock_ns();
   int result = pool_submit_on(job, flags, sched_getcpu());
   if (result == POOL_HANDED_OFF) { /* the worker may have preempted this thread, and be done */
     state->is_open = true;
-    state->submitted_ns = gyre_clock_ns();
-    state->away_ns = state->submitted_ns - began_ns;
+    state->has_yielded = false;
+    state->began_ns = began_ns;
+    state->away_ns = gyre_clock_ns() - began_ns;
   } else if (result == POOL_CANNOT_BIND) {
     pause_hand_offs(state, began_ns, PAUSE_MAX_NS / 10);
   }
@@ -47,16 +66,10 @@ int hand_off_submit(gyre_job *job, unsigned flags) {
 
 void hand_off_yield(gyre_loop *loop) {
   struct hand_off *state = &loop->thread.hand_off;
-  uint64_t now_ns = gyre_clock_ns();
-  state->worked_ns = now_ns - state->submitted_ns;
-  if (atomic_load(&loop->thread.mailbox.finished_jobs) || loop->thread.pooled == 0)
-    return;
-  if (sandbox_allows(FEATURE_AFFINITY, now_ns))
-    sched_yield();
-  gyre_update_time(loop);
-  state->away_ns += gyre_clock_ns() - now_ns;
-  if (!atomic_load(&loop->thread.mailbox.finished_jobs))
-    pool_call_worker(); /* in case the scheduler has not let the bound one start */
+  state->worked_ns = gyre_clock_ns() - state->began_ns - state->away_ns;
+  yield_once(loop);
+  if (state->has_yielded)
+    gyre_update_time(loop);
 }
 
 void hand_off_settle(gyre_loop *loop, bool has_other_work) {

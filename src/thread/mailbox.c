@@ -33,8 +33,10 @@ void mailbox_enter(struct mailbox *mailbox) {
 }
 
 void mailbox_await_senders(const gyre_loop *loop) {
-  while ((uint32_t)own_senders(atomic_load(&loop->thread.mailbox.senders)) > 0)
-    sched_yield();
+  enum { YIELDS = 1000 }; /* a yield does not let a thread of lower priority run */
+  for (unsigned tries = 0; (uint32_t)own_senders(atomic_load(&loop->thread.mailbox.senders)) > 0;
+       tries++)
+    tries < YIELDS ? sched_yield() : usleep(50);
 }
 
 void mailbox_close(gyre_loop *loop) {

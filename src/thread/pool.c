@@ -17,6 +17,8 @@
 #include <sys/prctl.h>
 
 enum { STACK_BYTES = 8 << 20, CALLS_PER_ROTATION = 64 };
+/* How soon a change of priority or placement ends hand-offs. */
+enum { RECHECK_NS = NS_PER_MS };
 
 struct pool pool = {
     .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
@@ -30,7 +32,7 @@ struct pool pool = {
     .name = "gyre-worker",
 };
 
-static _Thread_local bool is_worker;
+static _Thread_local struct worker *this_worker;
 
 static gyre_job *job_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_job, source.link);
@@ -79,7 +81,15 @@ static gyre_link *startable_queue(void) {
 
 static void *work(void *unused);
 
+static void free_from_cpu(struct worker *worker) {
+  if (worker->cpu != NO_CPU && pool.thread_count > 0 &&
+      affinity_free(worker->thread, pool.threads[0], worker->cpu))
+    worker->cpu = NO_CPU;
+}
+
 int create_thread(pthread_t *thread, void *(*run)(void *)) {
+  if (this_worker) /* the new thread inherits its CPUs */
+    free_from_cpu(this_worker);
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
@@ -115,12 +125,6 @@ static void rotate_workers(void) {
   gyre_link *longest = pool.sleepers.prev;
   gyre_list_remove(longest);
   gyre_list_prepend(&pool.sleepers, longest);
-}
-
-static void free_from_cpu(struct worker *worker) {
-  if (worker->cpu != NO_CPU && pool.thread_count > 0 &&
-      affinity_free(worker->thread, pool.threads[0], worker->cpu))
-    worker->cpu = NO_CPU;
 }
 
 unsigned threads_needed(void) {
@@ -201,7 +205,7 @@ static void run_jobs(struct worker *self) {
 static void *work(void *unused) {
   struct worker self = {.thread = pthread_self(), .cpu = NO_CPU};
   sem_init(&self.call, 0, 0);
-  is_worker = true;
+  this_worker = &self;
   lock_pool();
   prctl(PR_SET_NAME, pool.name);
   for (;;) {
@@ -215,6 +219,7 @@ static void *work(void *unused) {
     lock_pool();
   }
   unlock_pool();
+  this_worker = NULL;
   return unused;
 }
 
@@ -249,15 +254,26 @@ static struct worker *sleeper_for(int cpu) {
   return best;
 }
 
+static bool bind_to_caller(struct worker *worker, int cpu) {
+  uint64_t now_ns = gyre_clock_ns();
+  if (worker->cpu == cpu && pthread_equal(worker->partner, pthread_self()) &&
+      now_ns < worker->recheck_ns)
+    return true;
+  if (!affinity_bind(worker->thread, pool.threads[0], worker->cpu, cpu))
+    return false;
+  worker->cpu = cpu;
+  worker->partner = pthread_self();
+  worker->recheck_ns = now_ns + RECHECK_NS;
+  return true;
+}
+
 static int hand_off_and_unlock(gyre_job *job, int cpu) {
   bool is_next = pool.queue.next == &job->source.link && pool.running < pool.size;
   struct worker *worker = is_next && !pool.calling ? sleeper_for(cpu) : NULL;
-  if (!worker ||
-      (worker->cpu != cpu && !affinity_bind(worker->thread, pool.threads[0], worker->cpu, cpu))) {
+  if (!worker || !bind_to_caller(worker, cpu)) {
     call_worker_and_unlock();
     return worker ? POOL_CANNOT_BIND : 0;
   }
-  worker->cpu = cpu;
   worker->has_hand_off = true;
   gyre_list_remove(&worker->link);
   job->source.state |= JOB_HANDED_OFF;
@@ -273,7 +289,7 @@ int pool_submit(gyre_job *job, unsigned flags) {
 int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
   lock_pool();
   /* A job may wait for those that it submits itself. */
-  bool postpones = pool.closers > 0 && !is_worker;
+  bool postpones = pool.closers > 0 && !this_worker;
   int error = !postpones && pool.thread_count == 0 ? start_pool() : 0;
   if (error) {
     unlock_pool();
@@ -357,7 +373,7 @@ void gyre_pool_shutdown(void) {
   }
   if (--pool.closers == 0)
     reopen();
-  while (pool.closers > 0 && !is_worker) /* another thread is joining the last workers */
+  while (pool.closers > 0 && !this_worker) /* another thread is joining the last workers */
     pthread_cond_wait(&pool.closed, &pool.lock);
   unlock_pool();
 }

@@ -25,13 +25,15 @@ struct worker {
   gyre_link link; /* in `sleepers` or `blockers` */
   sem_t call;
   pthread_t thread;
-  int cpu;           /* the one that it is bound to, or NO_CPU */
-  bool has_hand_off; /* it was called for that job alone */
+  int cpu;             /* the one that it is bound to, or NO_CPU */
+  pthread_t partner;   /* the thread for which that was last checked, */
+  uint64_t recheck_ns; /* and until when it holds */
+  bool has_hand_off;   /* it was called for that job alone */
   /* Of the job that it runs: */
   uint8_t job_state;
   bool runs_slow_job, is_stuck;
   atomic_bool job_loads; /* it counts in `load` or `brief_load` */
-  uint64_t start_tick;
+  uint64_t used_ns;      /* its CPU time when the monitor last looked, or 0 */
 };
 
 extern struct pool {

@@ -22,10 +22,11 @@ enum job_step { JOB_STARTS, JOB_RAN, JOB_DROPPED };
 /* hand_off.c */
 struct hand_off {
   bool is_enabled;
-  bool is_open;          /* one was made since the last poll, and these describe it: */
-  uint64_t submitted_ns; /* when the submission returned, */
-  uint64_t away_ns;      /* how long the loop's thread was off its CPU for it, */
-  uint64_t worked_ns;    /* and how long it went on working before it polled */
+  bool is_open;       /* one was made since the last poll, and these describe it: */
+  uint64_t began_ns;  /* when, */
+  uint64_t away_ns;   /* how long the loop's thread was off its CPU for it, */
+  uint64_t worked_ns; /* and how long it went on working before it polled */
+  bool has_yielded;
   int64_t credit_ns;
   uint64_t resume_ns;
 };
@@ -60,8 +61,10 @@ unsigned pool_size(void);
 bool pool_has_room_for_two(void);
 
 /* affinity.c */
+/* False unless the thread is now bound to `cpu`, and fit to share it with the caller. */
 bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu);
-/* False if this thread may not make the syscalls. */
+/* Gives it the model's CPUs, if it still has only `cpu` or that is NO_CPU. False if this thread may
+ * not make the syscalls. */
 bool affinity_free(pthread_t thread, pthread_t model, int cpu);
 
 /* hand_off.c */

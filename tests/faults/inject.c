@@ -167,7 +167,9 @@ static long returns_negated(int error) {
     if (!real_##name) /* another library's constructor comes before ours */                        \
       find_##name();                                                                               \
     int error = is_injecting(__builtin_return_address(0)) ? take_chance(#name, (possible)) : 0;    \
-    return error ? fails_by(error) : (call);                                                       \
+    /* A tail call would write `g` back to the stack, where the caller has something else. */      \
+    volatile long result = error ? fails_by(error) : (call);                                       \
+    return result;                                                                                 \
   }
 
 static long make_ring(long (*real)(WORDS), WORDS) {

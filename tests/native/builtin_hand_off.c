@@ -177,3 +177,37 @@ TEST(a_filter_may_come_while_a_worker_is_bound) {
   begin("hand_off=1");
   run_in_child(forbid_binding_after_a_hand_off);
 }
+
+static void assert_hand_offs_end(void) {
+  sleep_ms(2);
+  for (int i = 0; i < 200; i++) {
+    submit_file_call(look_around);
+    run();
+    assert_true(CPU_EQUAL(&seen, &allowed));
+  }
+}
+
+static void pin_the_loop(void) {
+  call_until_handed_off();
+  assert_ok(sched_setaffinity(0, sizeof seen, &seen));
+  assert_hand_offs_end();
+}
+
+static void lower_the_loops_priority(void) {
+  call_until_handed_off();
+  assert_ok(setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + 1));
+  assert_hand_offs_end();
+}
+
+static void change_the_loops_policy(void) {
+  call_until_handed_off();
+  assert_ok(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+  assert_hand_offs_end();
+}
+
+TEST(a_loop_that_cannot_share_its_cpu_fairly_makes_none) {
+  begin("hand_off=1");
+  run_in_child(pin_the_loop);
+  run_in_child(lower_the_loops_priority);
+  run_in_child(change_the_loops_policy);
+}

@@ -2,6 +2,7 @@
 #include "tools.h"
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <sys/prctl.h>
 
 enum { JOBS = 2000, LOOPS = 3 };
@@ -132,6 +133,35 @@ TEST(slow_jobs_hold_up_no_other_job) {
 /* Long enough for the pool to have replaced any job that it could. */
 enum { THREE_TICKS_MS = 150 };
 
+/* A gate wakes up every millisecond, so it never counts as blocked. */
+static sem_t releases;
+
+static void sleep_until_released(gyre_job *job) {
+  GYRE_CONTAINER_OF(job, struct gate, job)->entered = true;
+  assert_ok(TEMP_FAILURE_RETRY(sem_wait(&releases)));
+}
+
+static void count_release(gyre_loop *unused UNUSED, gyre_job *job, int status) {
+  assert_ok(status);
+  GYRE_CONTAINER_OF(job, struct gate, job)->callbacks++;
+}
+
+static void submit_sleeper(struct gate *gate, unsigned flags) {
+  assert_ok(gyre_job_submit(loop, &gate->job, flags, sleep_until_released, count_release));
+}
+
+static void release(int count) {
+  while (count-- > 0)
+    assert_ok(sem_post(&releases));
+}
+
+static void begin_with_one_worker(unsigned blocked) {
+  assert_ok(sem_init(&releases, 0, 0));
+  assert_ok(gyre_pool_configure(1, NULL));
+  if (blocked)
+    assert_ok(gyre_pool_allow_blocked(blocked));
+}
+
 static void assert_only_the_first_enter(const struct gate *gates, int count) {
   for (int i = 0; i < count; i++)
     await_flag(&gates[i].entered);
@@ -142,35 +172,55 @@ static void assert_only_the_first_enter(const struct gate *gates, int count) {
 TEST(blocked_jobs_of_each_kind_are_replaced_up_to_the_limit) {
   const unsigned kinds[] = {GYRE_JOB_SLOW, GYRE_JOB_MAY_BLOCK};
   struct gate gates[8] = {0};
-  assert_ok(gyre_pool_configure(1, NULL));
-  assert_ok(gyre_pool_allow_blocked(2));
+  begin_with_one_worker(2);
   for (int i = 0; i < 8; i++)
-    submit_gate(&gates[i], kinds[i / 4]);
+    submit_sleeper(&gates[i], kinds[i / 4]);
   assert_only_the_first_enter(gates, 3);
   assert_only_the_first_enter(gates + 4, 3);
+  release(8);
   open_all(gates, 8);
   assert_true(gyre_pool_has_room());
 }
 
 TEST(other_jobs_keep_the_size_during_a_blocked_one_and_after_it) {
   struct gate gates[3] = {0};
-  assert_ok(gyre_pool_configure(1, NULL));
-  assert_ok(gyre_pool_allow_blocked(2));
-  for (int i = 0; i < 3; i++)
-    submit_gate(&gates[i], i == 0 ? GYRE_JOB_MAY_BLOCK : 0);
+  begin_with_one_worker(2);
+  submit_sleeper(&gates[0], GYRE_JOB_MAY_BLOCK);
+  for (int i = 1; i < 3; i++)
+    submit_gate(&gates[i], 0);
   await_flag(&gates[1].entered);
-  gates[0].open = true;
+  release(1);
   run_until_positive(&gates[0].callbacks);
   assert_only_the_first_enter(gates, 2);
   open_all(gates, 3);
 }
 
+static atomic_bool may_stop;
+
+static void compute(gyre_job *job) {
+  add_one(job);
+  while (!may_stop)
+    continue;
+}
+
+TEST(a_job_that_may_block_but_computes_is_not_replaced) {
+  struct sum sum = {0};
+  struct gate gate = {0};
+  begin_with_one_worker(2);
+  assert_ok(gyre_job_submit(loop, &sum.job, GYRE_JOB_MAY_BLOCK, compute, count_callback));
+  submit_gate(&gate, 0);
+  assert_only_the_first_enter(&gate, 0);
+  may_stop = true;
+  open_all(&gate, 1);
+}
+
 TEST(by_default_a_blocked_job_is_not_replaced) {
   struct gate gates[2] = {0};
-  assert_ok(gyre_pool_configure(1, NULL));
+  begin_with_one_worker(0);
   for (int i = 0; i < 2; i++)
-    submit_gate(&gates[i], GYRE_JOB_MAY_BLOCK);
+    submit_sleeper(&gates[i], GYRE_JOB_MAY_BLOCK);
   assert_only_the_first_enter(gates, 1);
+  release(2);
   open_all(gates, 2);
 }
 

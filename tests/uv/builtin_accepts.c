@@ -84,6 +84,14 @@ TEST(long_turns_accept_more_and_more_up_to_a_limit) {
   expect_turns(LONG_US, "64 6 0");
 }
 
+TEST(a_blocking_listener_accepts_only_what_it_was_told_of) {
+  int fd;
+  listen_with(2);
+  assert_ok(uv_fileno((uv_handle_t *)&server, &fd));
+  assert_ok(fcntl(fd, F_SETFL, 0));
+  expect_turns(LONG_US, "1 1 0");
+}
+
 TEST(the_setting_is_the_limit) {
   use_settings("accepts_per_turn=1");
   listen_with(8);

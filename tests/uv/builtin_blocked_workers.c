@@ -2,6 +2,7 @@
 #include "files.h"
 #include "libuv.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -123,11 +124,15 @@ TEST(a_quick_lookup_passes_stuck_ones) {
 }
 
 static void wait_at_gate(uv_work_t *work) {
+  cpu_set_t own, main_thread;
   (void)work;
+  assert_ok(sched_getaffinity(0, sizeof own, &own));
+  assert_ok(sched_getaffinity(getpid(), sizeof main_thread, &main_thread));
+  assert_true(CPU_EQUAL(&own, &main_thread));
   uv_sem_wait(&gate);
 }
 
-TEST(queued_work_keeps_the_limit_in_a_pool_that_has_grown) {
+TEST(queued_work_keeps_the_limit_and_every_cpu_in_a_pool_that_has_grown) {
   uv_work_t works[POOL_SIZE + 1];
   assert_ok(uv_sem_init(&gate, 0));
   pass_fifos();

@@ -1,6 +1,8 @@
 /* When inotify's queue overflows, every watcher is told. libuv tells none. */
 #include "libuv.h"
 
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -33,8 +35,7 @@ static void watch_new_directory(int index, uv_fs_event_cb callback) {
   watch(&watchers[index], path, callback);
 }
 
-/* Equal events in a row count as one, so two files take turns. */
-static void overflow(void) {
+static long room_in_queue(void) {
   char text[32];
   FILE *file = fopen("/proc/sys/fs/inotify/max_queued_events", "r");
   long room = file && fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : LONG_MAX;
@@ -44,6 +45,12 @@ static void overflow(void) {
     fixture_end();
     skip();
   }
+  return room;
+}
+
+/* Equal events in a row count as one, so two files take turns. */
+static void overflow(void) {
+  long room = room_in_queue();
   assert_ok(mkdir("flood", 0700));
   write_file("flood/a", "", 0);
   write_file("flood/b", "", 0);
@@ -108,4 +115,29 @@ TEST(a_callback_may_restart_close_and_add_watchers) {
   assert_ok(mkdir("1/seen", 0700));
   uv_run(loop, UV_RUN_ONCE);
   assert_told(&watchers[2], "seen", UV_RENAME);
+}
+
+TEST(the_report_ends_when_more_paths_are_replaced_than_the_queue_holds) {
+  char path[32];
+  long count = room_in_queue() + 1, watched = 0;
+  struct watcher *all = calloc((size_t)count, sizeof *all);
+  assert_ok(mkdir("files", 0700));
+  assert_ok(mkdir("others", 0700));
+  for (; watched < count; watched++) {
+    snprintf(path, sizeof path, "others/%ld", watched);
+    write_file(path, "", 0);
+    snprintf(path, sizeof path, "files/%ld", watched);
+    write_file(path, "", 0);
+    assert_ok(uv_fs_event_init(loop, &all[watched].handle));
+    assert_ok(uv_fs_event_start(&all[watched].handle, record, path, 0));
+  }
+  assert_ok(renameat2(AT_FDCWD, "files", AT_FDCWD, "others", RENAME_EXCHANGE));
+  overflow();
+  uv_run(loop, UV_RUN_ONCE);
+  assert_int_equal(all[0].events, UV_CHANGE | UV_RENAME);
+  assert_in_range(all[0].calls, 1, 2);
+  for (long i = 0; i < watched; i++)
+    uv_close((uv_handle_t *)&all[i].handle, NULL);
+  uv_run(loop, UV_RUN_NOWAIT);
+  free(all);
 }

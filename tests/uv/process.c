@@ -12,7 +12,7 @@ enum { NOBODY = 65534, DUPLEX = UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_
 
 static uv_process_t process;
 static uv_pipe_t output;
-static uv_stdio_container_t stdio[12];
+static uv_stdio_container_t stdio[64];
 static char *arguments[4];
 static char text[4096];
 
@@ -122,6 +122,15 @@ TEST(the_exit_status_is_reported_and_the_child_reaped) {
   run_to_end(&options, "exit7");
   assert_int_equal(uv_process_get_pid(&process), process.pid);
   assert_int_equal(uv_kill(process.pid, 0), UV_ESRCH);
+}
+
+TEST(a_pipe_may_go_to_a_number_above_its_own) {
+  uv_process_options_t options = shell("exit 0");
+  options.stdio_count = COUNT_OF(stdio);
+  pipe_at(COUNT_OF(stdio) - 1, UV_CREATE_PIPE | UV_WRITABLE_PIPE);
+  assert_ok(uv_spawn(loop, &process, &options));
+  assert_string_equal(read_output(), ""); /* its end comes once the parent has closed its copy */
+  assert_notes("exit0");
 }
 
 TEST(a_killed_child_reports_its_signal) {

@@ -114,11 +114,15 @@ static int identify(const struct fs *fs, const char *path, uint64_t *file) {
   return error;
 }
 
-/* A directory's rights decide every look-up through it. */
+/* A directory's rights decide every look-up through it. A path that is not cached may lead
+ * anywhere. */
 static bool file_affects(struct fs *change, uint64_t file) {
-  if (change->changed_file == NOT_LOOKED_UP)
-    identify(change, change->type == UV_FS_COPYFILE ? change->new_path : change->path,
-             &change->changed_file);
+  const char *path = change->type == UV_FS_COPYFILE ? change->new_path : change->path;
+  if (change->changed_file == NOT_LOOKED_UP &&
+      identify(change, path, &change->changed_file) == -EAGAIN) {
+    change->changed_file = NOT_LOOKED_UP;
+    return path != NULL;
+  }
   return change->changed_file == A_DIRECTORY ||
          (change->changed_file == file && file != NO_LOCAL_FILE);
 }

@@ -109,7 +109,7 @@ static void deliver(struct notifier *notifier, const struct inotify_event *chang
     call_round(notifier, change->wd, change->len ? change->name : basename(first->path), events);
 }
 
-static const struct fs_event *find_untold(gyre_link *list) {
+static struct fs_event *find_untold(gyre_link *list) {
   GYRE_LIST_EACH (link, list)
     if (event_of_link(link)->missed_events)
       return event_of_link(link);
@@ -119,13 +119,16 @@ static const struct fs_event *find_untold(gyre_link *list) {
 /* The kernel does not say whose events it dropped, so every handle hears of a change. libuv allows
  * a null name only for a directory. Programs watch a replaced file anew when they hear of a rename,
  * so a path that now leads elsewhere gets one. */
-static void report_lost_events(struct notifier *notifier, const struct fs_event *event) {
+static void report_lost_events(struct notifier *notifier, struct fs_event *event) {
   int watch = event->watch;
-  int watch_now = inotify_add_watch(notifier->watcher.fd, event->path, CHANGES | RENAMES);
-  drop_watch_if_unused(notifier, watch_now);
+  if (!event->is_replaced) { /* only once, as dropping a watch adds to the queue that overflowed */
+    int watch_now = inotify_add_watch(notifier->watcher.fd, event->path, CHANGES | RENAMES);
+    drop_watch_if_unused(notifier, watch_now);
+    event->is_replaced = watch_now != watch;
+  }
   begin_round(notifier, watch);
   call_round(notifier, watch, event->is_directory ? NULL : basename(event->path),
-             watch_now == watch ? UV_CHANGE : UV_CHANGE | UV_RENAME);
+             event->is_replaced ? UV_CHANGE | UV_RENAME : UV_CHANGE);
 }
 
 /* A callback may grow the table, which moves no handle to an earlier bucket. */
@@ -135,7 +138,7 @@ static void report_overflow(struct notifier *notifier) {
     GYRE_LIST_EACH (link, &notifier->buckets[i])
       event_of_link(link)->missed_events = true;
   for (size_t i = 0; i < notifier->bucket_count && notifier->forks == forks;) {
-    const struct fs_event *event = find_untold(&notifier->buckets[i]);
+    struct fs_event *event = find_untold(&notifier->buckets[i]);
     if (event)
       report_lost_events(notifier, event);
     else
@@ -233,7 +236,7 @@ int uv_fs_event_start(uv_fs_event_t *handle, uv_fs_event_cb cb, const char *path
     return UV_ENOMEM;
   }
   event->watch = watch;
-  event->missed_events = false;
+  event->missed_events = event->is_replaced = false;
   event->callback = cb;
   gyre_list_append(bucket_of(loop->notifier, watch), &event->link);
   loop->notifier->handle_count++;
@@ -272,6 +275,7 @@ int fs_events_fork(struct loop *loop) {
   int error = 0;
   for (gyre_link *link; (link = gyre_list_pop(&all));) {
     struct fs_event *event = event_of_link(link);
+    event->is_replaced = false;
     event->watch = add_watch(loop, event->path, &event->is_directory);
     gyre_list_append(bucket_of(notifier, event->watch), link);
     if (event->watch < 0) {

@@ -228,8 +228,8 @@ int ring_claim(struct ring *ring) {
   int error = ring_check_sandbox(ring);
   if (!error && ring->is_postponed) {
     error = create_postponed(ring);
-    if (error && !ring->may_fall_back)
-      return error; /* with no fallback to turn to, the work is declined and the next tries again */
+    if ((error == -EMFILE || error == -ENFILE) && !ring->may_fall_back)
+      return error; /* that passes, so this work is declined and the next tries again */
   }
   if (!error && ring->owner)
     error = rebuild(ring);
