@@ -32,10 +32,8 @@ static void require_local_disk(void) {
   skip();
 }
 
-/* A call that seems slow bans its kind, so where it may, this keeps other programs from delaying
- * one. */
 static void use_caches(void) {
-  setpriority(PRIO_PROCESS, 0, PRIO_MIN);
+  avoid_preemption();
   use_loop_with((gyre_options){.settings = "cached_files=1"});
 }
 

@@ -7,7 +7,6 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
@@ -130,8 +129,7 @@ static bool is_inline(void (*start_change)(void), uv_fs_type type, const char *p
   return close_and_find_inline_request();
 }
 
-/* Skips the test where the caches cannot be asked. A call that seems slow bans its kind, so where
- * it may, this keeps other programs from delaying one. */
+/* Skips the test where the caches cannot be asked. */
 static void begin(void) {
   enum { SYS_CACHESTAT = 451 };
   struct statfs system;
@@ -141,7 +139,7 @@ static void begin(void) {
     fixture_end();
     skip();
   }
-  setpriority(PRIO_PROCESS, 0, PRIO_MIN);
+  avoid_preemption();
   assert_ok(mkdir("dir", 0700));
   write_blocks("dir/file", 1);
   write_blocks("other", 1);
