@@ -11,7 +11,7 @@
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 
-static atomic_bool holds;
+static atomic_bool holds, is_held;
 static uv_loop_t own;
 static uv_fs_t change, request;
 static bool is_done;
@@ -22,6 +22,7 @@ static const uv_buf_t piece = {&byte, 1};
 /* ---- Changes that wait, and then do nothing ---- */
 
 static int hold(void) {
+  is_held = true;
   while (holds)
     sleep_ms(1);
   return 0;
@@ -118,8 +119,11 @@ static bool is_inline(void (*start_change)(void), uv_fs_type type, const char *p
   assert_ok(uv_loop_init(&own));
   assert_ok(unsetenv("GYRE_STATS"));
   holds = true;
+  is_held = false;
   if (start_change)
     start_change();
+  while (start_change && !is_held)
+    sleep_ms(1);
   is_done = false;
   assert_ok(start(type, path, fd));
   while (!is_done)
