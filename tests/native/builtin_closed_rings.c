@@ -36,7 +36,7 @@ static void assert_undisturbed(void) {
 static void make(const char *backend) {
   gyre_options options = {.size = sizeof options,
                           .backend = backend,
-                          .settings = "task_run=defer,sqpoll=0,ring_sockets=1"};
+                          .settings = "task_run=defer,sqpoll=0,ring_sockets=1,multishot_poll=1"};
   if (gyre_loop_create(&options, &loop) != 0)
     fail_msg("%s", gyre_last_error());
   assert_string_equal(gyre_loop_backend(loop), "io_uring");
