@@ -53,7 +53,7 @@ static uint64_t process_cpu_ns(void) {
   return (uint64_t)used.tv_sec * 1000000000 + (uint64_t)used.tv_nsec;
 }
 
-/* `measure` counts the syscalls between two of these. No event loop makes this one. */
+/* `measure` counts the syscalls between two of these. No event loop asks for the id 0. */
 static void mark_window(void) {
   getpriority(PRIO_PROCESS, 0);
 }

@@ -46,7 +46,7 @@ static void count_syscall(pid_t thread) {
   ptrace(PTRACE_GET_SYSCALL_INFO, thread, sizeof info, &info);
   if (info.op != PTRACE_SYSCALL_INFO_ENTRY)
     return;
-  if (info.entry.nr == SYS_getpriority) {
+  if (info.entry.nr == SYS_getpriority && info.entry.args[1] == 0) {
     subject.marks[0] = subject.marks[1];
     subject.marks[1] = subject.syscalls;
   } else {

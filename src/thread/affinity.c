@@ -43,7 +43,8 @@ static bool shares_cpu_fairly(pthread_t worker) {
   pid_t id = id_of(worker);
   return (sched_getscheduler(0) & ~SCHED_RESET_ON_FORK) == SCHED_OTHER &&
          sched_getscheduler(id) == SCHED_OTHER &&
-         getpriority(PRIO_PROCESS, 0) == getpriority(PRIO_PROCESS, (id_t)id) &&
+         getpriority(PRIO_PROCESS, (id_t)id_of(pthread_self())) ==
+             getpriority(PRIO_PROCESS, (id_t)id) &&
          get_cpus(pthread_self(), &own) && CPU_COUNT(&own) > 1;
 }
 
