@@ -212,7 +212,19 @@ enum {
   GYRE_JOB_RESOLVES_PATH = 64,
   /* May wait without end for another process, as the open of a FIFO does, and uses little CPU. */
   GYRE_JOB_MAY_BLOCK = 128,
+  /* At most one of these tells `gyre stat` why GYRE_JOB_INLINE was withheld from a file call. */
+  GYRE_JOB_BEHIND_CHANGE = 1 << 8,    /* an unfinished job could change its result */
+  GYRE_JOB_FD_IN_USE = 2 << 8,        /* it must follow an unfinished job on its fd */
+  GYRE_JOB_POOL_BUSY = 3 << 8,        /* it would overtake queued jobs */
+  GYRE_JOB_POOL_NOT_STARTED = 4 << 8, /* it is to start the workers */
 };
+
+/* A flag: `gyre stat` counts the job under the name with this index. */
+#define GYRE_JOB_KIND(index) (((unsigned)(index) + 1) << 16)
+enum { GYRE_JOB_KINDS_MAX = 64 };
+/* Gives those names, of up to 23 bytes each, before the loops that use them are made. They must
+ * last for good. A process has one list: -EEXIST for another. */
+GYRE_API int gyre_name_job_kinds(const char *const *names, unsigned count);
 
 /* Calls `run` on a worker, then `callback` in the poll phase with 0 or -ECANCELED. */
 GYRE_API int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,

@@ -1,10 +1,13 @@
 # Each layer calls only those before it. Only the ring backend gets liburing.
 layer_sources = {
-  'base': ['alloc', 'error', 'fork', 'process_hook', 'settings'],
+  'base': ['alloc', 'error', 'fork', 'process_hook', 'settings', 'utf8'],
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
-  'observe': ['counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file'],
-  'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool'],
+  'observe': [
+    'counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file',
+    'live', 'report', 'report_text', 'segment',
+  ],
+  'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool', 'pool_counts'],
   'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
   'fs': [
     'facts', 'inline', 'inline_path', 'inline_read', 'mounts', 'page_cache', 'position', 'survey',

@@ -105,6 +105,21 @@ static inline bool is_observed(const gyre_loop *loop) {
 #endif
 }
 
+/* Updates the loop's time, and returns the clock's own reading. */
+static inline uint64_t update_time(gyre_loop *loop) {
+  uint64_t clock_ns = read_clock_ns();
+  uint64_t elapsed_ns = clock_ns - loop->time.now_ns;
+  if (loop->time.step_ns == 0)
+    loop->time.now_ns = clock_ns;
+  else if (elapsed_ns >= loop->time.step_ns)
+    loop->time.now_ns = clock_ns - elapsed_ns % loop->time.step_ns;
+  return clock_ns;
+}
+
+static inline void count_socket_call(gyre_loop *loop, enum socket_call call) {
+  loop->observe.live.socket_calls[call]++;
+}
+
 /* Hands to the kernel what callbacks have put off, so that it could go together. */
 static inline void flush_output(gyre_loop *loop) {
   if (loop->sockets.held_count > 0)
@@ -115,7 +130,7 @@ static inline void flush_output(gyre_loop *loop) {
 
 /* False in a forked child, whose inherited backend this drops. */
 static inline bool has_own_backend(gyre_loop *loop) {
-  if (UNLIKELY(loop->fork.epoch != fork_epoch()) && loop->fork.child_epoch != fork_epoch())
+  if (!is_this_process(loop->fork.epoch) && loop->fork.child_epoch != fork_epoch())
     loop->fork.leave_parent(loop);
   return loop->backend.main != NULL;
 }

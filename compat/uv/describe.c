@@ -85,6 +85,20 @@ void describe_handle(const void *owner, gyre_description *description) {
 
 /* ---- Requests ---- */
 
+/* It starts in the order of uv_fs_type, which is part of the ABI. */
+const char *const job_kind_names[] = {
+    "uv_fs",          "uv_fs_open",      "uv_fs_close",   "uv_fs_read",     "uv_fs_write",
+    "uv_fs_sendfile", "uv_fs_stat",      "uv_fs_lstat",   "uv_fs_fstat",    "uv_fs_ftruncate",
+    "uv_fs_utime",    "uv_fs_futime",    "uv_fs_access",  "uv_fs_chmod",    "uv_fs_fchmod",
+    "uv_fs_fsync",    "uv_fs_fdatasync", "uv_fs_unlink",  "uv_fs_rmdir",    "uv_fs_mkdir",
+    "uv_fs_mkdtemp",  "uv_fs_rename",    "uv_fs_scandir", "uv_fs_link",     "uv_fs_symlink",
+    "uv_fs_readlink", "uv_fs_chown",     "uv_fs_fchown",  "uv_fs_realpath", "uv_fs_copyfile",
+    "uv_fs_lchown",   "uv_fs_opendir",   "uv_fs_readdir", "uv_fs_closedir", "uv_fs_statfs",
+    "uv_fs_mkstemp",  "uv_fs_lutime",    "uv_queue_work", "uv_getaddrinfo", "uv_getnameinfo",
+    "uv_random",
+};
+_Static_assert(sizeof job_kind_names / sizeof *job_kind_names == JOB_KINDS, "a name is missing");
+
 static const char *request_name(const struct request *request) {
   switch (request->type) {
 #define NAME(upper, lower)                                                                         \
@@ -98,20 +112,8 @@ static const char *request_name(const struct request *request) {
 }
 
 static void describe_fs(const struct fs *fs, gyre_description *description) {
-  /* In the order of uv_fs_type, which is part of the ABI. */
-  static const char *const names[] = {
-      "uv_fs",          "uv_fs_open",      "uv_fs_close",   "uv_fs_read",     "uv_fs_write",
-      "uv_fs_sendfile", "uv_fs_stat",      "uv_fs_lstat",   "uv_fs_fstat",    "uv_fs_ftruncate",
-      "uv_fs_utime",    "uv_fs_futime",    "uv_fs_access",  "uv_fs_chmod",    "uv_fs_fchmod",
-      "uv_fs_fsync",    "uv_fs_fdatasync", "uv_fs_unlink",  "uv_fs_rmdir",    "uv_fs_mkdir",
-      "uv_fs_mkdtemp",  "uv_fs_rename",    "uv_fs_scandir", "uv_fs_link",     "uv_fs_symlink",
-      "uv_fs_readlink", "uv_fs_chown",     "uv_fs_fchown",  "uv_fs_realpath", "uv_fs_copyfile",
-      "uv_fs_lchown",   "uv_fs_opendir",   "uv_fs_readdir", "uv_fs_closedir", "uv_fs_statfs",
-      "uv_fs_mkstemp",  "uv_fs_lutime",
-  };
-  _Static_assert(sizeof names / sizeof *names == UV_FS_LUTIME + 1, "a name is missing");
   if (fs->type >= 0 && fs->type <= UV_FS_LUTIME)
-    description->name = names[fs->type];
+    description->name = job_kind_names[fs->type];
   description->function = (gyre_function)fs->callback;
   description->path = fs->path;
   description->fd = fs->fd;

@@ -28,6 +28,10 @@ struct relay {
 /* For a function that serves any number of handles of one type. */
 #define SERVES_ALL(function, type) RELAY(function, NULL, 0, #type)
 
+/* The kinds of job, as `gyre stat` counts them. Each uv_fs_type is one too. */
+enum { KIND_WORK = UV_FS_LUTIME + 1, KIND_GETADDRINFO, KIND_GETNAMEINFO, KIND_RANDOM, JOB_KINDS };
+extern const char *const job_kind_names[];
+
 void describe_handle(const void *owner, gyre_description *description);
 void describe_request(const void *owner, gyre_description *description);
 void describe_for_libuv(const gyre_source *source, gyre_description *description);

@@ -88,8 +88,8 @@ int uv_getaddrinfo(uv_loop_t *loop, uv_getaddrinfo_t *req, uv_getaddrinfo_cb get
   lookup->callback = getaddrinfo_cb;
   lookup->found = NULL;
   if (getaddrinfo_cb) {
-    error = request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_addresses_on_worker,
-                           report_addresses);
+    error = request_submit(loop, &lookup->request, GYRE_JOB_SLOW | GYRE_JOB_KIND(KIND_GETADDRINFO),
+                           find_addresses_on_worker, report_addresses);
     if (!error)
       return 0;
   } else {
@@ -142,7 +142,8 @@ int uv_getnameinfo(uv_loop_t *loop, uv_getnameinfo_t *req, uv_getnameinfo_cb get
   lookup->flags = flags;
   memcpy(&lookup->address, addr, address_size(addr));
   if (getnameinfo_cb)
-    return request_submit(loop, &lookup->request, GYRE_JOB_SLOW, find_name_on_worker, report_name);
+    return request_submit(loop, &lookup->request, GYRE_JOB_SLOW | GYRE_JOB_KIND(KIND_GETNAMEINFO),
+                          find_name_on_worker, report_name);
   find_name(&lookup->request.job);
   return lookup->status;
 }

@@ -25,6 +25,7 @@ int uv_loop_init(uv_loop_t *outside) {
   int error = signals_open(&loop->signals);
   if (error)
     return error;
+  gyre_name_job_kinds(job_kind_names, JOB_KINDS);
   const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
   if ((error = gyre_loop_create(&options, &loop->core))) {
     signals_close(outside);

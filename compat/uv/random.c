@@ -42,5 +42,5 @@ int uv_random(uv_loop_t *loop, uv_random_t *req, void *buf, size_t buflen, unsig
   random->callback = cb;
   random->bytes = buf;
   random->size = buflen;
-  return request_submit(loop, &random->request, 0, run_fill, report_fill);
+  return request_submit(loop, &random->request, GYRE_JOB_KIND(KIND_RANDOM), run_fill, report_fill);
 }

@@ -62,7 +62,7 @@ int uv_queue_work(uv_loop_t *loop, uv_work_t *req, uv_work_cb work_cb,
   req->loop = loop;
   req->work_cb = work_cb;
   req->after_work_cb = after_work_cb;
-  return request_submit(loop, request, 0, run_work, finish_work);
+  return request_submit(loop, request, GYRE_JOB_KIND(KIND_WORK), run_work, finish_work);
 }
 
 /* It succeeds again for as long as the callback is still to come. */

@@ -119,6 +119,9 @@ static const struct probe {
     {FEATURE_AFFINITY, "sched_yield", SYS_sched_yield},
     {FEATURE_TIMERFD, "timerfd_create", SYS_timerfd_create, {-1}},
     {FEATURE_TIMERFD, "timerfd_settime", SYS_timerfd_settime, {-1}},
+    {FEATURE_LIVE_STATS, "memfd_create", SYS_memfd_create, {-1}},
+    {FEATURE_LIVE_STATS, "fchmod", SYS_fchmod, {-1}},
+    {FEATURE_LIVE_STATS, "ftruncate", SYS_ftruncate, {-1}},
     /* What is tried out is the making of the child, with other flags than a fork's. */
     {FEATURE_FORKLESS_SPAWN, "clone with CLONE_VM", SYS_getpid},
 };

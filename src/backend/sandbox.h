@@ -20,6 +20,7 @@ enum feature {
   FEATURE_LATE_THREADS = 1024, /* libuv makes none after its first job */
   FEATURE_FORKLESS_SPAWN = 2048,
   FEATURE_MINCORE = 4096,
+  FEATURE_LIVE_STATS = 1 << 16,
 };
 
 /* The answer holds until the program's own code runs again. */

@@ -37,6 +37,9 @@ void free_table(void *items, size_t count, size_t item_size);
  * False if it had to be cut. */
 bool clean_name(char *clean, size_t size, const char *text, size_t length);
 
+/* The length of the UTF-8 sequence at `text`, or 0 if it is not one. */
+size_t utf8_length(const unsigned char *text);
+
 enum { SETTINGS_MAX = 24, SETTING_NAME_SIZE = 32 };
 
 struct settings {
@@ -53,6 +56,20 @@ int64_t settings_get(const struct settings *settings, const char *name, int64_t 
 
 /* A number that differs from the parent's in a forked child. It is never 0. */
 uint64_t fork_epoch(void);
+
+/* The word that holds it, if the kernel wipes that in a child. Otherwise one that matches nothing.
+ */
+extern const uint64_t *wiped_epoch __attribute__((visibility("hidden")));
+
+/* Makes no call, and so may be false although the epoch is this process's. It must not be 0. */
+static inline bool is_surely_this_process(uint64_t epoch) {
+  return __atomic_load_n(__atomic_load_n(&wiped_epoch, __ATOMIC_RELAXED), __ATOMIC_RELAXED) ==
+         epoch;
+}
+
+static inline bool is_this_process(uint64_t epoch) {
+  return !UNLIKELY(!is_surely_this_process(epoch)) || fork_epoch() == epoch;
+}
 
 /* For a process that knows itself to be new, although it may have run no fork handler. */
 void fork_check_pid(void);
@@ -84,7 +101,14 @@ bool process_hook_add(struct process_hook *hook,
 void process_hook_remove(struct process_hook *hook);
 
 /* The process's own locks, in the order in which a thread may take them. */
-enum process_lock { POOL_LOCK, STATS_LOCK, TRACE_LOCK, CLOSED_RINGS_LOCK, PROCESS_LOCKS };
+enum process_lock {
+  POOL_LOCK,
+  STATS_LOCK,
+  SEGMENT_LOCK,
+  TRACE_LOCK,
+  CLOSED_RINGS_LOCK,
+  PROCESS_LOCKS
+};
 
 /* Runs before the program's constructors, also in a static link. */
 #define EARLY_CONSTRUCTOR __attribute__((constructor(101)))

@@ -10,6 +10,8 @@ static _Atomic(_Atomic uint64_t *) epoch_word;
 static _Atomic uint64_t unwiped_word;
 static _Atomic uint64_t last_epoch;
 static _Atomic pid_t epoch_pid;
+static const uint64_t no_epoch;
+const uint64_t *wiped_epoch = &no_epoch;
 
 static _Atomic uint64_t *place_epoch_word(void) {
   _Atomic uint64_t *page =
@@ -20,6 +22,8 @@ static _Atomic uint64_t *place_epoch_word(void) {
     winner = epoch_word;
   if (page != MAP_FAILED && winner != page)
     munmap(page, sizeof *page);
+  if (winner == page)
+    __atomic_store_n(&wiped_epoch, (const uint64_t *)page, __ATOMIC_RELEASE);
   return winner;
 }
 

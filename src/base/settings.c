@@ -32,6 +32,7 @@ static const struct rule rules[] = {
     {"hand_off", 0, 1, {NULL}, true},
     {"grow_pool", 0, 1, {NULL}, true},
     {"forkless_spawn", 0, 1, {NULL}, true},
+    {"live_stats", 0, 1, {NULL}, true},
     {"accepts_per_turn", 1, 1024, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},

@@ -11,6 +11,7 @@ enum { EXIT_USAGE = 2, EXIT_CANNOT_RUN = 126, EXIT_NOT_FOUND = 127 };
 
 /* Each gets the arguments from its own name on, and returns the exit status. */
 int command_run(int argc, char **argv);
+int command_stat(int argc, char **argv);
 int command_probe(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_compare(int argc, char **argv);
@@ -70,7 +71,7 @@ void add_setting(const char *setting);
     "seed", required_argument, NULL, 's'                                                           \
   }
 bool take_loop_option(int letter, const char **backend);
-/* Keeps $GYRE_TRACE and $GYRE_STATS from the programs that are tested or measured. */
+/* Keeps traces and statistics from the programs that are tested or measured. */
 void stop_observing(void);
 /* Puts a library in front of $LD_PRELOAD. */
 int preload(const char *library);

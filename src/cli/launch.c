@@ -30,6 +30,7 @@ void add_setting(const char *setting) {
 void stop_observing(void) {
   unsetenv("GYRE_TRACE");
   unsetenv("GYRE_STATS");
+  unsetenv("GYRE_STATS_FILE");
 }
 
 bool take_loop_option(int letter, const char **backend) {

@@ -15,6 +15,7 @@ static const struct {
   const char *purpose;
 } commands[] = {
     {"run", command_run, "run a libuv program on Gyre"},
+    {"stat", command_stat, "show the loops and calls of a live process, or list those on Gyre"},
     {"probe", command_probe, "show what this kernel offers, and the backend that auto picks"},
     {"bench", command_bench, "compare libuv, epoll and io_uring on standard workloads"},
     {"compare", command_compare, "compare them on your own program"},

@@ -22,6 +22,9 @@ cli_sources = files(
   'paths.c',
   'probe.c',
   'run.c',
+  'stat/process.c',
+  'stat/prometheus.c',
+  'stat/stat.c',
 )
 cli_deps = []
 

@@ -43,6 +43,7 @@ static void show_fast_paths(void) {
       {"hand-offs to workers", {FEATURE_AFFINITY}, "hand_off"},
       {"timers wake a host", {FEATURE_TIMERFD}},
       {"spawns without fork", {FEATURE_FORKLESS_SPAWN}, "forkless_spawn"},
+      {"gyre stat", {FEATURE_LIVE_STATS}, "live_stats"},
   };
   gyre_loop *loop;
   if (gyre_loop_create(&(gyre_options){sizeof(gyre_options), "epoll"}, &loop) != 0)

@@ -1,5 +1,6 @@
 /* gyre run: preloads the drop-in, and becomes the program. */
 #include "cli.h"
+#include "observe/report.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,7 +19,8 @@ static int usage(FILE *out, int status) {
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
         "  --seed N            the seed of the shuffle backend\n"
         "  --trace FILE        write a trace that Perfetto opens; other processes write FILE.PID\n"
-        "  --stats             print each loop's statistics at exit\n",
+        "  --stats             print each loop's statistics at exit\n"
+        "  --stats-file FILE   append them to a file, as one line of JSON for each loop\n",
         out);
   return status;
 }
@@ -51,28 +53,45 @@ static int start_trace(const char *path) {
   return 0;
 }
 
+/* Every process appends to it, from whichever directory it is in. */
+static int choose_stats_file(const char *path) {
+  int status = check_output(path, REPORT_MARK, "statistics");
+  char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+  char *absolute = format_text("%s%s%s", folder ? folder : "", folder ? "/" : "", path);
+  setenv("GYRE_STATS_FILE", absolute, 1);
+  free(absolute);
+  free(folder);
+  return status;
+}
+
 int command_run(int argc, char **argv) {
   static const struct option options[] = {
       LOOP_OPTIONS,
       {"trace", required_argument, NULL, 't'},
       {"stats", no_argument, NULL, 'S'},
+      {"stats-file", required_argument, NULL, 'F'},
       {"help", no_argument, NULL, 'h'},
       {NULL, 0, NULL, 0},
   };
   const char *backend = NULL;
   const char *trace = NULL;
+  const char *stats_file = NULL;
   for (int letter; (letter = next_option(argc, argv, options, true)) != -1;) {
     if (letter == 't')
       trace = optarg;
     else if (letter == 'S')
       setenv("GYRE_STATS", "1", 1);
+    else if (letter == 'F')
+      stats_file = optarg;
     else if (!take_loop_option(letter, &backend))
       return letter == 'h' ? usage(stdout, EXIT_SUCCESS) : usage(stderr, EXIT_USAGE);
   }
   if (optind == argc)
     return usage(stderr, complain(EXIT_USAGE, "no program to run"));
+  if (is_same_file(stats_file, trace))
+    return complain(EXIT_USAGE, "--stats-file and --trace name the same file");
   int status = choose_backend(backend);
-  if (status)
+  if (status || (stats_file && (status = choose_stats_file(stats_file))))
     return status;
   char *drop_in = find_drop_in();
   status = drop_in ? preload(drop_in) : EXIT_FAILURE;

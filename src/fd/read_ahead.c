@@ -145,6 +145,7 @@ static void enqueue(gyre_loop *loop, struct socket_buffer *socket, uint16_t id, 
   socket->last = id;
   list_if_unread(loop, socket);
   loop->counters.backend_bytes_received += size;
+  count_socket_call(loop, RECV_ON_RING);
 }
 
 /* The end of the stream is not kept, since recv(2) finds it again. */
@@ -223,6 +224,7 @@ ssize_t read_ahead_recv(gyre_loop *loop, int fd, void *bytes, size_t length, int
   if (socket && socket->is_receiving && !socket->is_stopping)
     return -EAGAIN;
   loop->counters.io_calls++;
+  count_socket_call(loop, RECV_INLINE);
   ssize_t result = RETRY_SYSCALL(recv(fd, bytes, length, flags));
   if (result > 0) {
     judge_size(loop, fd, (size_t)result, false);

@@ -121,6 +121,8 @@ static void send_all(gyre_loop *loop, struct held_sends *held) {
     for (size_t i = 0; i < count; i++) {
       ssize_t result = held->batch[i].result;
       loop->counters.backend_bytes_sent += result > 0 ? (uint64_t)result : 0;
+      if (result != GYRE_DECLINED)
+        count_socket_call(loop, SEND_ON_RING);
       put_back_unsent(held->batched[i], held->batch[i].length,
                       result == GYRE_DECLINED ? 0 : result);
     }
@@ -128,6 +130,7 @@ static void send_all(gyre_loop *loop, struct held_sends *held) {
   for (size_t i = 0; i < count; i++)
     if (!batches || held->batch[i].result == GYRE_DECLINED) {
       loop->counters.io_calls++;
+      count_socket_call(loop, SEND_INLINE);
       send_plainly(held, held->batched[i]);
     }
 }

@@ -33,15 +33,25 @@ static void learn_mount(gyre_loop *loop, int fd, struct file_view *view) {
 }
 
 bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view) {
-  if (!describe(loop, fd, mask | MOUNT_ID_MASK, &view->about) ||
-      !(view->about.stx_mask & (MOUNT_ID_MASK | STATX_MNT_ID)))
-    return false;
+  if (!describe(loop, fd, mask | MOUNT_ID_MASK, &view->about))
+    return refuse(loop, REASON_FAILS);
+  if (!(view->about.stx_mask & (MOUNT_ID_MASK | STATX_MNT_ID)))
+    return refuse(loop, REASON_UNTRUSTED_MOUNT);
   view->mount = mount_key(&view->about);
   mode_t mode = view->about.stx_mode;
   bool is_unlisted = S_ISSOCK(mode) || (mode & S_IFMT) == 0 || S_ISFIFO(mode);
   if (!mount_flags(view->mount, &view->mount_flags) && !is_unlisted)
     learn_mount(loop, fd, view);
   return true;
+}
+
+bool mount_is_local(gyre_loop *loop, const struct file_view *view) {
+  if (view->mount_flags & MOUNT_LOCAL)
+    return true;
+  if (!S_ISREG(view->about.stx_mode) && !S_ISDIR(view->about.stx_mode))
+    return refuse(loop, REASON_SPECIAL_FILE);
+  return refuse(loop, loop->fs.survey.questions & SURVEY_MOUNT ? REASON_UNPROVEN
+                                                               : REASON_UNTRUSTED_MOUNT);
 }
 
 /* As F_GETFL, so every bit is set for a bad fd. */

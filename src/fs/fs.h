@@ -3,6 +3,7 @@
 #define GYRE_FS_H
 
 #include "backend/sandbox.h"
+#include "observe/live.h"
 
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U
@@ -64,6 +65,7 @@ struct fs_state {
   bool lacks_open_regular;
   struct opened_path opened[32]; /* absolute ones, by path_key */
   struct survey survey;          /* for the call that is being routed */
+  enum reason refusal;           /* why that is not made inline */
 };
 
 /* trust.c: what the process knows about files and mounts. Any thread may use it. */
@@ -107,6 +109,8 @@ void mount_forget(uint64_t mount);
 /* facts.c */
 enum { READ_MASK = KEY_MASK | STATX_SIZE | STATX_ATIME | STATX_MTIME };
 bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view);
+/* If not, it notes the refusal. */
+bool mount_is_local(gyre_loop *loop, const struct file_view *view);
 int status_flags(gyre_loop *loop, int fd);
 bool atime_is_due(const struct file_view *view);
 /* A read may leave it alone now, and update it in a moment. */
@@ -133,6 +137,8 @@ struct attempt {
   uint64_t start_ns;
   uint64_t mount; /* 0 until it is known */
 };
+/* Notes why the call is not made inline, for `gyre stat`, and returns false. */
+bool refuse(gyre_loop *loop, enum reason reason);
 /* False if the call must go to a worker. Otherwise attempt_end follows. */
 bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call call);
 /* Whether the mount's record lets the call go on. If only a survey can tell, it asks for one. */

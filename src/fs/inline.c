@@ -46,16 +46,24 @@ bool fs_reserve_copy(gyre_loop *loop, size_t length) {
   return true;
 }
 
+bool refuse(gyre_loop *loop, enum reason reason) {
+  loop->fs.refusal = reason;
+  return false;
+}
+
 bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call call) {
   static const enum feature needs[] = {
       [CALL_STAT] = FEATURE_CACHED_PATHS, [CALL_ACCESS] = FEATURE_CACHED_PATHS,
       [CALL_OPEN] = FEATURE_CACHED_PATHS, [CALL_READ] = FEATURE_CACHED_READS,
       [CALL_CLOSE] = FEATURE_FILE_FACTS,
   };
-  if (!loop->fs.tries_inline || !has_budget(loop) || loop->time.now_ns < loop->fs.resume_ns)
-    return false;
+  if (!loop->fs.tries_inline)
+    return refuse(loop, REASON_SETTING_OFF);
+  if (!has_budget(loop) || loop->time.now_ns < loop->fs.resume_ns)
+    return refuse(loop, REASON_TURN_BUDGET);
+  loop->fs.refusal = REASON_NOT_CACHED; /* unless a step says otherwise */
   *attempt = (struct attempt){loop, call, gyre_clock_ns()};
-  return sandbox_allows(needs[call], attempt->start_ns);
+  return sandbox_allows(needs[call], attempt->start_ns) || refuse(loop, REASON_SANDBOX);
 }
 
 bool attempt_admits(struct attempt *attempt, uint64_t mount) {
@@ -66,7 +74,7 @@ bool attempt_admits(struct attempt *attempt, uint64_t mount) {
   }
   if (!fact_holds(key, FACT_BANNED, attempt->start_ns))
     attempt_asks_for_quick_call(attempt, mount, 0);
-  return false;
+  return refuse(attempt->loop, REASON_STALL_BACKOFF);
 }
 
 void attempt_asks_for_quick_call(const struct attempt *attempt, uint64_t mount, uint64_t file) {
@@ -74,6 +82,7 @@ void attempt_asks_for_quick_call(const struct attempt *attempt, uint64_t mount, 
   survey->call = attempt->call;
   survey->mount = mount;
   survey->file = file;
+  refuse(attempt->loop, REASON_UNPROVEN);
 }
 
 ssize_t attempt_end(const struct attempt *attempt, ssize_t result) {

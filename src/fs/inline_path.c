@@ -17,12 +17,15 @@ static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t f
 }
 
 /* A worker is asked for any other error, which might be openat2's own. */
-static int trusted(int result) {
-  return result >= 0 || result == -ENOENT ? result : -EAGAIN;
+static int trusted(gyre_loop *loop, int result) {
+  if (result >= 0 || result == -ENOENT)
+    return result;
+  refuse(loop, result == -EAGAIN ? REASON_NOT_CACHED : REASON_FAILS);
+  return -EAGAIN;
 }
 
 static int view_fd(struct attempt *attempt, int fd, unsigned mask, struct file_view *view) {
-  return view_file(attempt->loop, fd, mask, view) && (view->mount_flags & MOUNT_LOCAL) &&
+  return view_file(attempt->loop, fd, mask, view) && mount_is_local(attempt->loop, view) &&
                  attempt_admits(attempt, view->mount)
              ? 0
              : -EAGAIN;
@@ -31,7 +34,8 @@ static int view_fd(struct attempt *attempt, int fd, unsigned mask, struct file_v
 /* O_PATH finds the file without opening it, so a FIFO or a device does not notice. */
 static int view_path(struct attempt *attempt, int dir_fd, const char *path, int flags,
                      unsigned mask, struct file_view *view) {
-  int fd = trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags | O_PATH | O_CLOEXEC));
+  int fd = trusted(attempt->loop,
+                   open_cached(attempt->loop, dir_fd, path, (unsigned)flags | O_PATH | O_CLOEXEC));
   if (fd < 0)
     return fd;
   int error = view_fd(attempt, fd, mask, view);
@@ -75,8 +79,9 @@ int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, uns
 
 /* A layer of overlayfs may ask its server about rights. */
 static bool rights_are_cached(const struct attempt *attempt, const struct file_view *view) {
-  return !(view->mount_flags & MOUNT_LAYERED) &&
-         (is_owner(attempt, view) || was_quick(attempt, view));
+  if (view->mount_flags & MOUNT_LAYERED)
+    return refuse(attempt->loop, REASON_UNTRUSTED_MOUNT);
+  return is_owner(attempt, view) || was_quick(attempt, view);
 }
 
 /* RESOLVE_CACHED follows a link only if its text is in memory, and its atime is not due. */
@@ -102,8 +107,9 @@ bool fs_try_examine(gyre_loop *loop, enum inline_call call, const gyre_request *
 static bool opens_at_once(const struct attempt *attempt, const struct file_view *view) {
   bool is_plain = !(view->mount_flags & MOUNT_LAYERED) &&
                   !(view->about.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
-  return S_ISREG(view->about.stx_mode) &&
-         ((is_plain && is_owner(attempt, view)) || was_quick(attempt, view));
+  if (!S_ISREG(view->about.stx_mode))
+    return refuse(attempt->loop, REASON_SPECIAL_FILE);
+  return (is_plain && is_owner(attempt, view)) || was_quick(attempt, view);
 }
 
 static struct opened_path *record_of(const struct attempt *attempt, uint64_t key) {
@@ -120,7 +126,7 @@ static int open_again(struct attempt *attempt, const char *path, int flags) {
     return -EAGAIN;
   int fd = open_cached(attempt->loop, AT_FDCWD, path, (unsigned)flags | OPEN_REGULAR);
   attempt->loop->fs.lacks_open_regular = fd == -EINVAL;
-  return trusted(fd);
+  return trusted(attempt->loop, fd);
 }
 
 static int open_after_probing(struct attempt *attempt, int dir_fd, const char *path, int flags) {
@@ -132,7 +138,7 @@ static int open_after_probing(struct attempt *attempt, int dir_fd, const char *p
     uint64_t key = path_key(path);
     *record_of(attempt, key) = (struct opened_path){key, view.mount, attempt->start_ns + TRUST_NS};
   }
-  return trusted(open_cached(attempt->loop, dir_fd, path, (unsigned)flags));
+  return trusted(attempt->loop, open_cached(attempt->loop, dir_fd, path, (unsigned)flags));
 }
 
 int gyre_try_openat(gyre_loop *loop, int dir_fd, const char *path, int flags) {
@@ -164,7 +170,7 @@ static bool close_writes_nothing(const struct attempt *attempt, int fd,
     return true;
   attempt->loop->counters.io_calls++;
   if (view->about.stx_size > QUICK_COUNT_BYTES || !pages_are_clean(fd, view->about.stx_size))
-    return false;
+    return refuse(attempt->loop, REASON_MAY_WRITE);
   fact_note(call_key(file_key(&view->about), CALL_CLOSE), FACT_WAS_QUICK,
             attempt->start_ns + LONG_TRUST_NS);
   return true;
@@ -173,11 +179,13 @@ static bool close_writes_nothing(const struct attempt *attempt, int fd,
 /* The last close of a deleted file frees its blocks, and that of a written one may flush it. */
 static bool closes_at_once(struct attempt *attempt, int fd) {
   struct file_view view;
-  return view_fd(attempt, fd, KEY_MASK | STATX_NLINK | STATX_SIZE, &view) == 0 &&
-         view.about.stx_nlink > 0 &&
-         (S_ISREG(view.about.stx_mode) || S_ISDIR(view.about.stx_mode)) &&
-         (status_flags(attempt->loop, fd) & O_ACCMODE) == O_RDONLY &&
-         close_writes_nothing(attempt, fd, &view);
+  if (view_fd(attempt, fd, KEY_MASK | STATX_NLINK | STATX_SIZE, &view) != 0)
+    return false;
+  if (!S_ISREG(view.about.stx_mode) && !S_ISDIR(view.about.stx_mode))
+    return refuse(attempt->loop, REASON_SPECIAL_FILE);
+  if (view.about.stx_nlink == 0 || (status_flags(attempt->loop, fd) & O_ACCMODE) != O_RDONLY)
+    return refuse(attempt->loop, REASON_MAY_WRITE);
+  return close_writes_nothing(attempt, fd, &view);
 }
 
 int gyre_try_close(gyre_loop *loop, int fd) {

@@ -37,6 +37,11 @@ static int64_t position_of(const struct read *read) {
   return lseek(read->fd, 0, SEEK_CUR);
 }
 
+static bool owns_position(const struct read *read) {
+  return position_is_own(read->attempt.loop, read->fd) ||
+         refuse(read->attempt.loop, REASON_SHARED_POSITION);
+}
+
 /* Where the read ends, or the file if that is first. */
 static uint64_t end_of(const struct read *read, uint64_t start) {
   uint64_t size = read->view.about.stx_size;
@@ -51,7 +56,10 @@ static bool flags_make_it_wait(const struct read *read) {
   int flags = status_flags(read->attempt.loop, read->fd);
   if (flags & O_DIRECT)
     read->attempt.loop->fs.direct_fd = read->fd + 1;
-  return (flags & O_DIRECT) || (is_due && !(flags & O_NOATIME));
+  bool waits = (flags & O_DIRECT) || (is_due && !(flags & O_NOATIME));
+  if (waits)
+    refuse(read->attempt.loop, flags & O_DIRECT ? REASON_DIRECT_IO : REASON_ATIME_DUE);
+  return waits;
 }
 
 static bool rest_is_cached(const struct read *read, uint64_t start) {
@@ -63,6 +71,7 @@ static bool rest_is_cached(const struct read *read, uint64_t start) {
   enum residency residency = pages_are_cached(read->fd, start, is_short ? size : end);
   if (residency == NOT_RESIDENT || (residency == RESIDENT && is_short))
     return residency == RESIDENT;
+  refuse(loop, REASON_UNPROVEN); /* if it is refused below */
   bool is_whole = start == 0 && end == size;
   if ((residency == RESIDENT || is_whole) &&
       asks_for_survey(loop, read->fd, &read->view, read->attempt.start_ns)) {
@@ -85,7 +94,7 @@ static ssize_t read_at_offset(const struct read *read, int64_t offset) {
  * first that the bytes are there. The real one then goes without RWF_NOWAIT, which could cut it
  * short. */
 static ssize_t read_at_position(const struct read *read) {
-  if (!position_is_own(read->attempt.loop, read->fd) || read_at_offset(read, position_of(read)) < 0)
+  if (!owns_position(read) || read_at_offset(read, position_of(read)) < 0)
     return -EAGAIN;
   return read_with(read, -1, 0);
 }
@@ -106,10 +115,13 @@ static bool layer_answers_at_once(const struct read *read) {
   bool is_due = !(flags & O_NOATIME) && atime_is_due(&read->view);
   uint64_t file = file_key(&read->view.about);
   uint64_t state = atime_key(&read->view.about, is_due);
-  if ((flags & O_DIRECT) || (is_due && atime_is_nearly_due(&read->view)) ||
-      !fact_holds(call_key(file, CALL_OPEN), FACT_WAS_QUICK, read->attempt.start_ns) ||
+  if (flags & O_DIRECT)
+    return refuse(read->attempt.loop, REASON_DIRECT_IO);
+  if (is_due && atime_is_nearly_due(&read->view))
+    return refuse(read->attempt.loop, REASON_ATIME_DUE);
+  if (!fact_holds(call_key(file, CALL_OPEN), FACT_WAS_QUICK, read->attempt.start_ns) ||
       fact_holds(call_key(file, CALL_READ), FACT_BANNED, read->attempt.start_ns))
-    return false;
+    return refuse(read->attempt.loop, REASON_UNPROVEN);
   if (fact_holds(call_key(state, CALL_READ), FACT_WAS_QUICK, read->attempt.start_ns))
     return true;
   attempt_asks_for_quick_call(&read->attempt, read->view.mount, state);
@@ -118,13 +130,14 @@ static bool layer_answers_at_once(const struct read *read) {
 
 /* overlayfs refuses RWF_NOWAIT, and has no pages of its own to count. */
 static ssize_t read_through_overlay(const struct read *read, int64_t offset) {
-  if ((offset == -1 && !position_is_own(read->attempt.loop, read->fd)) ||
-      !layer_answers_at_once(read))
+  if ((offset == -1 && !owns_position(read)) || !layer_answers_at_once(read))
     return -EAGAIN;
   int64_t start = offset == -1 ? position_of(read) : offset;
   uint64_t size = read->view.about.stx_size;
-  if (start < 0 || size - end_of(read, (uint64_t)start) > QUICK_COUNT_BYTES)
+  if (start < 0 || size - end_of(read, (uint64_t)start) > QUICK_COUNT_BYTES) {
+    refuse(read->attempt.loop, REASON_TOO_LARGE);
     return -EAGAIN;
+  }
   read->attempt.loop->counters.io_calls += 3;
   enum residency residency = mapped_pages_are_cached(read->fd, (uint64_t)start, size);
   if (residency == RESIDENCY_UNKNOWN)
@@ -153,13 +166,15 @@ static ssize_t try_read(struct read *read, int64_t offset) {
   if (!view_file(read->attempt.loop, read->fd, READ_MASK, &read->view) ||
       !attempt_admits(&read->attempt, view->mount))
     return -EAGAIN;
-  if (!S_ISREG(view->about.stx_mode))
+  if (!S_ISREG(view->about.stx_mode)) {
+    refuse(read->attempt.loop, REASON_SPECIAL_FILE);
     return offset == -1 && is_stream(&view->about) ? read_with(read, -1, RWF_NOWAIT) : -EAGAIN;
+  }
   if (is_in_memory(read))
     return read_from_memory(read, offset);
   if (view->mount_flags & MOUNT_LAYERED)
     return read_through_overlay(read, offset);
-  if (!(view->mount_flags & MOUNT_LOCAL) || flags_make_it_wait(read))
+  if (!mount_is_local(read->attempt.loop, view) || flags_make_it_wait(read))
     return -EAGAIN;
   return offset == -1 ? read_at_position(read) : read_at_offset(read, offset);
 }
@@ -168,8 +183,10 @@ static ssize_t try_read(struct read *read, int64_t offset) {
 static bool is_still_direct(gyre_loop *loop, int fd) {
   if (loop->fs.direct_fd - 1 != fd)
     return false;
-  if (status_flags(loop, fd) & O_DIRECT)
+  if (status_flags(loop, fd) & O_DIRECT) {
+    refuse(loop, REASON_DIRECT_IO);
     return true;
+  }
   loop->fs.direct_fd = 0;
   return false;
 }
@@ -181,6 +198,8 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *iov, size_t c
   read.iov = iov;
   read.count = count;
   read.length = count <= IOV_MAX ? iov_size(iov, count) : 0;
+  if (read.length > COPY_MAX_BYTES)
+    refuse(loop, REASON_TOO_LARGE);
   if (read.length == 0 || read.length > COPY_MAX_BYTES || is_still_direct(loop, fd) ||
       !attempt_begin(&read.attempt, loop, CALL_READ))
     return -EAGAIN;

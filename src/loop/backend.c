@@ -97,8 +97,10 @@ int attach_backend(gyre_loop *loop) {
     error = open_mailbox(loop);
   if (!error && type == &ring_backend)
     ring_note_own_fds(loop->backend.main, loop->fds.side_fd, loop->thread.mailbox.fd);
-  if (!error)
+  if (!error) {
+    live_describe_backend(loop);
     return 0;
+  }
   detach_backend(loop);
   return fail_with(error, "cannot set up a loop: %s", strerror(-error));
 }
@@ -125,6 +127,7 @@ void fall_back_to_epoll(gyre_loop *loop, const char *cause) {
   embed_follow_fallback(loop);
   announce(loop, epoll_backend.name);
   host_explain(&loop->backend.host, reason);
+  live_describe_backend(loop);
 }
 
 int recover_backend(gyre_loop *loop, int error) {

@@ -51,6 +51,9 @@ bool is_inside_run(gyre_loop *loop, const void *frame);
 bool may_have_skipped_work(const gyre_loop *loop, const void *frame);
 
 /* poll_phase.c */
+/* 0 or an error. Or this, if no callback can run before the timers, whose reading of the clock is
+ * then to end the turn. */
+enum { POLL_READ_NO_CLOCK = 1 };
 int run_poll(gyre_loop *loop, bool may_wait);
 int run_poll_observed(gyre_loop *loop, bool may_wait);
 void run_released_ops(gyre_loop *loop);

@@ -144,12 +144,13 @@ static int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
 
 static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
   uint64_t began_ns = gyre_clock_ns();
+  live_switch(&loop->observe.live, WATCH_WAITING, began_ns);
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
   int error = spins ? spin(loop, timeout_ns) : sleep_in_backend(loop, timeout_ns);
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
-  gyre_update_time(loop);
+  live_switch(&loop->observe.live, WATCH_RUNNING, update_time(loop));
   if (loop->time.now_ns > began_ns)
     loop->time.waited_ns += loop->time.now_ns - began_ns;
   return error;
@@ -250,9 +251,10 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   if (slept < 0)
     return slept;
   /* Where no callback can run before the timers do, nobody sees the time in between. */
-  if (!slept && (has_ready(loop) || !gyre_list_empty(&loop->run.check) ||
-                 !gyre_list_empty(&loop->run.pending) || !gyre_list_empty(&loop->run.closing)))
-    gyre_update_time(loop);
+  bool skips_clock = !slept && !has_ready(loop) && gyre_list_empty(&loop->run.check) &&
+                     gyre_list_empty(&loop->run.pending) && gyre_list_empty(&loop->run.closing);
+  if (!slept && !skips_clock)
+    live_next_turn(&loop->observe.live, update_time(loop));
   gyre_list_splice(&loop->dispatching, &loop->ready);
   if (UNLIKELY(loop->backend.main->type->arrange != NULL))
     arrange_batch(loop, may_wait);
@@ -261,7 +263,7 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   gyre_list_splice(&loop->dispatching, &loop->ready_last);
   run_batch(loop, slept, observed);
   flush_output(loop);
-  return 0;
+  return skips_clock ? POLL_READ_NO_CLOCK : 0;
 }
 
 int run_poll(gyre_loop *loop, bool may_wait) {

@@ -5,6 +5,8 @@
 #include <sched.h>
 
 enum { PENDING_ROUNDS = 8 };
+/* Reading the clock for each timer's lateness would slow a burst of them. */
+enum { TIMERS_PER_READING = 64 };
 /* A run keeps the first of these free on the stack. The second is less than any stack. */
 enum { STACK_MARGIN_BYTES = 1 << 10, SAME_STACK_BYTES = 8 << 10 };
 
@@ -34,6 +36,7 @@ static void end_round(gyre_loop *loop, const gyre_link *round) {
 COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) {
   if (!has(hooks) || loop->run.destroys_loop)
     return;
+  live_before_callbacks(&loop->observe.live);
   gyre_link on_stack;
   gyre_link *round = begin_round(loop, hooks, &on_stack);
   for (gyre_link *link; (link = next_to_call(loop, round));) {
@@ -47,6 +50,7 @@ COMPILED_TWICE void run_hooks(gyre_loop *loop, gyre_link *hooks, bool observed) 
 COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) {
   if (!has(tasks) || loop->run.destroys_loop)
     return;
+  live_before_callbacks(&loop->observe.live);
   gyre_link on_stack;
   gyre_link *round = begin_round(loop, tasks, &on_stack);
   if (tasks == &loop->run.closing && loop->ops.released)
@@ -59,15 +63,36 @@ COMPILED_TWICE void run_tasks(gyre_loop *loop, gyre_link *tasks, bool observed) 
   end_round(loop, round);
 }
 
-COMPILED_TWICE void run_timers(gyre_loop *loop, bool observed) {
+COMPILED_TWICE void fire(gyre_loop *loop, gyre_timer *timer, bool observed) {
+  source_deactivate(loop, &timer->source);
+  OBSERVE_CALL(observed, loop, &timer->source, timer->callback(loop, timer));
+}
+
+static gyre_timer *timer_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_timer, source.link);
+}
+
+COMPILED_TWICE void run_timers(gyre_loop *loop, bool ends_turn, bool observed) {
+  struct live_state *live = &loop->observe.live;
+  gyre_link *due = &loop->time.wheel.due;
   if (UNLIKELY(loop->run.destroys_loop))
     return;
-  gyre_update_time(loop);
+  uint64_t clock_ns = update_time(loop);
+  if (ends_turn && live->is_busy)
+    live_next_turn(live, clock_ns);
+  live->quiet_ns = clock_ns;
   wheel_expire(&loop->time.wheel, loop->time.now_ns);
-  for (gyre_link *link; (link = next_to_call(loop, &loop->time.wheel.due));) {
-    gyre_timer *timer = GYRE_CONTAINER_OF(link, gyre_timer, source.link);
-    source_deactivate(loop, &timer->source);
-    OBSERVE_CALL(observed, loop, &timer->source, timer->callback(loop, timer));
+  gyre_link *link = gyre_list_pop(due);
+  if (!link)
+    return;
+  live_begin_timers(live, timer_of(link)->deadline_ns, clock_ns);
+  fire(loop, timer_of(link), observed);
+  for (unsigned untimed = 1; (link = next_to_call(loop, due)); untimed++) {
+    if (untimed == TIMERS_PER_READING || !has(due)) {
+      live_count_timers(live, timer_of(link)->deadline_ns, gyre_clock_ns(), untimed);
+      untimed = 0;
+    }
+    fire(loop, timer_of(link), observed);
   }
 }
 
@@ -83,19 +108,19 @@ COMPILED_TWICE int run_turn(gyre_loop *loop, gyre_run_mode mode, bool observed) 
   /* A single turn that has done something already does not go on to wait. */
   bool may_wait = mode == GYRE_RUN_DEFAULT ||
                   (mode == GYRE_RUN_ONCE && !has(&loop->run.pending) && !has(&loop->run.idle));
-  int error;
+  int polled;
   PHASE(PENDING, run_tasks(loop, &loop->run.pending, observed));
   PHASE(IDLE, run_hooks(loop, &loop->run.idle, observed));
   PHASE(PREPARE, run_hooks(loop, &loop->run.prepare, observed));
   loop->counters.turns++;
-  PHASE(POLL, error = observed ? run_poll_observed(loop, may_wait) : run_poll(loop, may_wait));
-  if (error)
-    return error;
+  PHASE(POLL, polled = observed ? run_poll_observed(loop, may_wait) : run_poll(loop, may_wait));
+  if (polled < 0)
+    return polled;
   for (int round = 0; round < PENDING_ROUNDS && has(&loop->run.pending); round++)
     PHASE(PENDING, run_tasks(loop, &loop->run.pending, observed));
   PHASE(CHECK, run_hooks(loop, &loop->run.check, observed));
   PHASE(CLOSE, run_tasks(loop, &loop->run.closing, observed));
-  PHASE(TIMERS, run_timers(loop, observed));
+  PHASE(TIMERS, run_timers(loop, polled == POLL_READ_NO_CLOCK, observed));
   if (CHECKS_INVARIANTS && !loop->run.destroys_loop)
     check_invariants(loop);
   return 0;
@@ -112,7 +137,7 @@ COMPILED_TWICE int run(gyre_loop *loop, gyre_run_mode mode, bool observed) {
   if (!alive)
     gyre_update_time(loop);
   else if (mode == GYRE_RUN_DEFAULT && !loop->run.stopping)
-    PHASE(TIMERS, run_timers(loop, observed));
+    PHASE(TIMERS, run_timers(loop, false, observed));
   while (alive && !loop->run.stopping && !error) {
     error = run_turn(loop, mode, observed);
     alive = gyre_alive(loop);
@@ -192,6 +217,8 @@ int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
   loop->run.running = true;
   int result = is_observed(loop) ? run_observed(loop, mode) : run(loop, mode, false);
   loop->run.running = nested;
+  if (loop->observe.live.is_busy || nested)
+    live_end_run(&loop->observe.live, nested);
   if (UNLIKELY(loop->run.destroys_loop) && !nested)
     gyre_loop_destroy(loop);
   return result;

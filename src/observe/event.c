@@ -19,26 +19,11 @@ __attribute__((format(printf, 2, 3))) static void put(struct event *event, const
   event->length += length < room ? length : room - 1;
 }
 
-/* The length of the UTF-8 sequence at `text`, or 0 if it is not one. */
-static size_t sequence_length(const unsigned char *text) {
-  if (text[0] < 0x80)
-    return 1;
-  if (text[0] < 0xc2 || text[0] > 0xf4)
-    return 0;
-  size_t length = text[0] < 0xe0 ? 2 : text[0] < 0xf0 ? 3 : 4;
-  for (size_t i = 1; i < length; i++)
-    if ((text[i] & 0xc0) != 0x80)
-      return 0;
-  bool too_low = (text[0] == 0xe0 && text[1] < 0xa0) || (text[0] == 0xf0 && text[1] < 0x90);
-  bool too_high = (text[0] == 0xed && text[1] > 0x9f) || (text[0] == 0xf4 && text[1] > 0x8f);
-  return too_low || too_high ? 0 : length;
-}
-
 static void put_string(struct event *event, const char *text) {
   char escaped[STRING_MAX + sizeof "\\u0000"];
   size_t used = 0;
   for (const unsigned char *at = (const unsigned char *)text; *at && used < STRING_MAX;) {
-    size_t length = sequence_length(at);
+    size_t length = utf8_length(at);
     if (length == 0 || *at < ' ' || *at == '"' || *at == '\\') {
       used += (size_t)snprintf(escaped + used, sizeof escaped - used, "\\u%04x",
                                length ? *at : 0xfffdU);

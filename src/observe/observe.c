@@ -31,36 +31,23 @@ void gyre_loop_set_describer(gyre_loop *loop, gyre_describer describer) {
   loop->observe.describer = describer;
 }
 
-static bool wants_statistics(void) {
-  static const char *const refusals[] = {"", "0", "off", "no", "false"};
-  const char *text = secure_getenv("GYRE_STATS");
-  char word[8] = "";
-  if (text)
-    clean_name(word, sizeof word, text, strlen(text));
-  for (size_t i = 0; i < COUNT_OF(refusals); i++)
-    if (strcmp(word, refusals[i]) == 0)
-      return false;
-  return true;
-}
-
 int observe_open(gyre_loop *loop) {
   int64_t limit_mb = settings_get(&loop->settings, "trace_limit_mb", TRACE_LIMIT_DEFAULT_MB);
   bool traces = trace_file_open((uint64_t)limit_mb << 20);
-  bool prints = wants_statistics();
+  bool prints = stats_are_wanted();
   if (!traces && !prints)
     return 0;
   if (gyre_measure_time(loop) != 0)
     return fail_with(-ENOMEM, "no memory to observe a loop");
   loop->observe.observer->traces = traces;
   loop->observe.observer->prints = prints;
-  if (prints)
-    stats_enlist(loop->observe.observer);
-  return 0;
+  return prints ? stats_enlist(loop->observe.observer) : 0;
 }
 
 void observe_close(gyre_loop *loop) {
   if (loop->observe.observer && loop->observe.observer->prints)
     stats_print_and_delist(loop->observe.observer);
+  live_detach(&loop->observe.live);
   gyre_free(loop->observe.observer);
 }
 
@@ -277,8 +264,12 @@ void observe_job_queued(gyre_job *job) {
   job->source.value = (int32_t)clock_us();
 }
 
+uint64_t observe_job_wait_ns(const gyre_job *job) {
+  return (uint64_t)(clock_us() - (uint32_t)job->source.value) * NS_PER_US;
+}
+
 static uint64_t count_pool_wait(struct observer *observer, gyre_job *job) {
-  uint64_t wait_ns = (uint64_t)(clock_us() - (uint32_t)job->source.value) * NS_PER_US;
+  uint64_t wait_ns = observe_job_wait_ns(job);
   job->source.value = 0;
   observer->pool_jobs++;
   observer->pool_wait_ns += wait_ns;

@@ -8,6 +8,7 @@
 #define GYRE_OBSERVE_H
 
 #include "base/base.h"
+#include "live.h"
 
 #include <stdatomic.h>
 
@@ -17,11 +18,12 @@ struct observe_state {
   gyre_describer describer;
   bool measures_idle;
   atomic_uint_fast64_t idle_state; /* see counters.c */
+  struct live_state live;
 };
 
 #define COMPILED_TWICE static inline __attribute__((always_inline))
 
-/* Acts on $GYRE_TRACE and $GYRE_STATS. */
+/* Acts on $GYRE_TRACE, $GYRE_STATS and $GYRE_STATS_FILE. */
 int observe_open(gyre_loop *loop);
 void observe_close(gyre_loop *loop);
 /* Call it on both sides of a wait, if the loop measures its idle time. */
@@ -44,6 +46,7 @@ void observe_run_end(gyre_loop *loop);
 void observe_submission(gyre_loop *loop, const gyre_source *source);
 /* A job joins the pool's queue. The worker that takes it then runs it through observe_job_run. */
 void observe_job_queued(gyre_job *job);
+uint64_t observe_job_wait_ns(const gyre_job *job);
 void observe_job_run(gyre_job *job);
 
 /* Runs `statement`, which calls `source` back. */

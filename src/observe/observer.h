@@ -2,6 +2,7 @@
 #ifndef GYRE_OBSERVER_H
 #define GYRE_OBSERVER_H
 
+#include "report.h"
 #include "state.h"
 
 #include <pthread.h>
@@ -18,6 +19,14 @@ struct track {
   unsigned id;
   unsigned file; /* the serial number of the last file that was told the track's name */
   char name[64];
+};
+
+/* Where a loop's statistics go at its end. */
+struct stats_request {
+  bool to_stderr;
+  char *path;
+  struct report earlier; /* what other loops left in its record */
+  uint64_t epoch;        /* of the process in which that holds */
 };
 
 struct observer {
@@ -39,6 +48,7 @@ struct observer {
   const char *timeout_reason;
 
   atomic_uint_fast64_t pool_jobs, pool_wait_ns, pool_wait_max_ns;
+  struct stats_request stats;
   char slowest[SYMBOL_SIZE + 128];
   struct symbol symbols[SYMBOLS_CACHED];
 };
@@ -53,7 +63,8 @@ const char *symbol_name(struct observer *observer, gyre_function function);
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait);
 
 /* stats.c */
-void stats_enlist(struct observer *observer);
+bool stats_are_wanted(void);
+int stats_enlist(struct observer *observer);
 void stats_print_and_delist(struct observer *observer);
 
 /* output.c: write(2), or pwrite(2) unless `offset` is -1, that raises no SIGPIPE or SIGXFSZ. */

@@ -31,11 +31,14 @@ static bool close_is_quick(int fd) {
 static void start_close(gyre_loop *loop, gyre_op *op) {
   int fd = op->request.fd;
   route_begin(loop, &op->request);
-  ssize_t result = close_is_quick(fd) ? call_blocking(&op->request) : gyre_try_close(loop, fd);
+  bool is_quick = close_is_quick(fd);
+  ssize_t result = is_quick ? call_blocking(&op->request) : gyre_try_close(loop, fd);
   if (result != -EAGAIN) {
+    route_count(loop, op, ROUTE_INLINE, is_quick ? REASON_NONBLOCKING : REASON_CACHED);
     op_finish(loop, op, result);
     return;
   }
+  op_set_reason(op, loop->fs.refusal);
   route_attach_survey(loop, &op->job, &op->request, &op->result);
   route_to_pool(loop, op);
 }
@@ -101,12 +104,15 @@ static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo)
     return;
   }
   route_begin(loop, &op->request);
-  ssize_t result =
-      stream && !is_first_on_fd(loop, op) ? WOULD_BLOCK : route_try_inline(loop, &op->request);
+  bool must_follow = stream && !is_first_on_fd(loop, op);
+  ssize_t result = must_follow ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {
+    route_count(loop, op, ROUTE_INLINE, reason_for_answer(loop));
     file_finish(loop, op, result);
     return;
   }
+  op_set_reason(op, must_follow && op->request.kind == GYRE_REQUEST_READ ? REASON_FD_IN_USE
+                                                                         : loop->fs.refusal);
   mode_t type = stream ? file_type(op->request.fd) : S_IFREG;
   if (type == S_IFREG || type == S_IFDIR || type == S_IFBLK)
     route_to_backend(loop, op, memo);

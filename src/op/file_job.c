@@ -321,19 +321,27 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   flags |= GYRE_JOB_FILE;
   bool waits =
       jobs->count > 0 && has_own_backend(loop) && must_wait(jobs, request, &jobs->carriers);
+  unsigned kind = kind_of_job(flags, op_type_of(request) ? (unsigned)request->kind : 0);
   route_begin(loop, request);
   if ((flags & GYRE_JOB_INLINE) && !waits &&
       answers_inline(loop, job, flags, request, result, run)) {
-    gyre_job_post(loop, job, flags, callback);
+    live_count_call(loop, kind, ROUTE_INLINE, reason_for_answer(loop));
+    gyre_job_post(loop, job, GYRE_JOB_FILE, callback);
     return 1;
   }
   /* An fsync is no quicker on the ring, and one that had to be made again could hide an error. */
   bool has_backend = is_transfer(request) && !loop->fs.survey.questions && backend_takes_jobs(loop);
   bool is_direct = has_backend && is_direct_transfer(loop, request);
+  enum reason reason = waits && (flags & GYRE_JOB_INLINE) ? REASON_FD_IN_USE
+                       : reason_of_job(flags)             ? reason_of_job(flags)
+                       : is_direct                        ? REASON_DIRECT_IO
+                                                          : loop->fs.refusal;
   struct carrier *carrier = NULL;
   if (waits || (has_backend && suits_backend(loop, request, flags, is_direct)))
     carrier = carry(loop, &(struct carrier){.job = job, run, result, waits}, request);
   if (carrier) {
+    carrier->op.progress = kind << OP_KIND_SHIFT;
+    op_set_reason(&carrier->op, reason);
     job_begin_elsewhere(loop, job, flags, callback);
     if (!waits)
       enqueue(loop, carrier);
@@ -347,5 +355,8 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
   /* Or the jobs that found no room would be what keeps the pool full, and the next ones there. */
   if (is_direct)
     flags |= GYRE_JOB_BRIEF;
-  return job_submit(loop, job, flags, run, callback, submitter_of(request, is_direct));
+  error = job_submit(loop, job, flags, run, callback, submitter_of(request, is_direct));
+  if (!error)
+    live_count_call(loop, kind, ROUTE_POOL, reason_without_ring(loop, reason));
+  return error;
 }

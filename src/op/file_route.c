@@ -15,6 +15,7 @@ void route_begin(gyre_loop *loop, const gyre_request *request) {
       ((uses_position || !type) && !position_is_own(loop, request->fd)))
     position_disown(request->fd);
   loop->fs.survey.questions = 0;
+  loop->fs.refusal = REASON_NEEDS_WORKER;
 }
 
 void route_attach_survey(gyre_loop *loop, gyre_job *job, const gyre_request *request,
@@ -28,6 +29,24 @@ ssize_t route_try_inline(gyre_loop *loop, gyre_request *request) {
   const struct op_type *type = op_type_of(request);
   return type && type->queue == QUEUE_FILES && type->try_call ? type->try_call(loop, request)
                                                               : WOULD_BLOCK;
+}
+
+void route_count(gyre_loop *loop, const gyre_op *op, enum route route, enum reason reason) {
+  unsigned kind = op->progress >> OP_KIND_SHIFT & 0xff;
+  live_count_call(loop, kind ? kind : (unsigned)op->request.kind, route, reason);
+}
+
+enum reason reason_for_answer(const gyre_loop *loop) {
+  return loop->fs.refusal == REASON_SPECIAL_FILE ? REASON_NONBLOCKING : REASON_CACHED;
+}
+
+/* What keeps O_DIRECT from the loop's thread is what suits it to a ring. */
+enum reason reason_without_ring(const gyre_loop *loop, enum reason reason) {
+  if (reason != REASON_DIRECT_IO || !loop->backend.main)
+    return reason;
+  if (!loop->backend.main->type->submit || loop->fds.side_only)
+    return REASON_NO_RING;
+  return settings_get(&loop->settings, "ring_files", 1) ? reason : REASON_SETTING_OFF;
 }
 
 static void finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
@@ -49,6 +68,7 @@ submit_fn submitter_of(const gyre_request *request, bool is_direct) {
 void route_to_pool(gyre_loop *loop, gyre_op *op) {
   const struct op_type *type = op_type_of(&op->request);
   bool is_brief = type && type->access == ACCESS_READS && op->request.offset >= 0;
+  route_count(loop, op, ROUTE_POOL, reason_without_ring(loop, op_reason(op)));
   op->job.loop = loop;
   op->progress = OP_POOLED;
   loop->counters.file_ops_pooled++;
@@ -85,7 +105,11 @@ static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
     return false;
   if (access != ACCESS_NONE && request->offset >= 0)
     request->file_facts = facts_of(loop, request, access, memo);
+  if (request->offset >= 0 && access != ACCESS_NONE && (request->file_facts & GYRE_FILE_DIRECT))
+    op_set_reason(op, REASON_DIRECT_IO);
   if (loop->fs.survey.questions) {
+    if (op_reason(op) == REASON_DIRECT_IO)
+      op_set_reason(op, REASON_UNPROVEN);
     memo->fd = -1;
     return false;
   }
@@ -117,10 +141,13 @@ static bool must_repeat(const gyre_request *request, ssize_t result) {
 void route_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
   gyre_list_remove(&op->source.link);
   loop->ops.files_in_flight_count--;
-  if (result == WOULD_BLOCK || must_repeat(&op->request, result))
+  if (result == WOULD_BLOCK || must_repeat(&op->request, result)) {
     route_to_pool(loop, op);
-  else
-    finish(loop, op, result);
+    return;
+  }
+  if (result != -ECANCELED)
+    route_count(loop, op, ROUTE_RING, op_reason(op));
+  finish(loop, op, result);
 }
 
 /* Only a forked child finds any: they are the parent's to finish, as the pool's are. */

@@ -9,6 +9,7 @@
 #define GYRE_OP_H
 
 #include "fd/fd.h"
+#include "observe/live.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -58,6 +59,18 @@ enum {
   OP_IN_FLIGHT = 16, /* with the backend */
   OP_POOLED = 32,    /* with the pool, or a thread of its own */
 };
+
+/* For `gyre stat`, the rest of `progress` has a file call's kind, and why it is not inline. */
+enum { OP_KIND_SHIFT = 16, OP_REASON_SHIFT = 24 };
+
+static inline void op_set_reason(gyre_op *op, enum reason reason) {
+  op->progress = (op->progress & ((1U << OP_REASON_SHIFT) - 1)) | (unsigned)reason
+                                                                      << OP_REASON_SHIFT;
+}
+
+static inline enum reason op_reason(const gyre_op *op) {
+  return (enum reason)(op->progress >> OP_REASON_SHIFT);
+}
 
 /* One direction of a socket. */
 struct op_queue {
@@ -221,6 +234,12 @@ void stream_leave(gyre_loop *loop, struct stream *stream);
 void route_begin(gyre_loop *loop, const gyre_request *request);
 ssize_t route_try_inline(gyre_loop *loop, gyre_request *request);
 void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo);
+/* Why route_try_inline has just had an answer. */
+enum reason reason_for_answer(const gyre_loop *loop);
+/* Why a call goes to the pool, if it was refused inline for `reason` and the backend was not asked.
+ */
+enum reason reason_without_ring(const gyre_loop *loop, enum reason reason);
+void route_count(gyre_loop *loop, const gyre_op *op, enum route route, enum reason reason);
 submit_fn submitter_of(const gyre_request *request, bool is_direct);
 void route_to_pool(gyre_loop *loop, gyre_op *op);
 /* For a job that goes to the pool without route_to_backend. */

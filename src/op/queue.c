@@ -206,7 +206,18 @@ static void report(gyre_loop *loop, struct fd_client *client, int events) {
   }
 }
 
+static void count_on_ring(gyre_loop *loop, int kind) {
+  if (kind == GYRE_REQUEST_RECV || kind == GYRE_REQUEST_RECVMSG)
+    count_socket_call(loop, RECV_ON_RING);
+  else if (kind == GYRE_REQUEST_SENDMSG)
+    count_socket_call(loop, SEND_ON_RING);
+  else
+    live_count_call(loop, (unsigned)kind, ROUTE_RING, REASON_OFFERED);
+}
+
 void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
+  if (result != WOULD_BLOCK && result != -ECANCELED)
+    count_on_ring(loop, op->request.kind);
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   struct op_queue *queue = queue_of(ops, op);
   queue->in_flight = NULL;

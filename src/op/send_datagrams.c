@@ -54,6 +54,7 @@ bool datagrams_send(gyre_loop *loop, struct fd_ops *ops) {
     if (count < DATAGRAMS_MIN || may_owe_errors(loop, ops->fd))
       return false;
     loop->counters.io_calls++;
+    count_socket_call(loop, SEND_INLINE);
     int sent =
         (int)RETRY_SYSCALL(sendmmsg(ops->fd, messages, (unsigned)count, flags | MSG_DONTWAIT));
     if (sent < 0 && sent != -EAGAIN)

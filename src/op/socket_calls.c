@@ -48,6 +48,7 @@ ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int 
   if (fd_has_flags(loop, fd, FD_READ_AHEAD | FD_HAS_BUFFER) && is_plain)
     return read_ahead_recv(loop, fd, buffer, length, flags & MSG_DONTWAIT);
   loop->counters.io_calls++;
+  count_socket_call(loop, RECV_INLINE);
   if (flags == GYRE_ANY_FD)
     return RETRY_SYSCALL(read(fd, buffer, length));
   return RETRY_SYSCALL(recv(fd, buffer, length, flags));
@@ -55,6 +56,7 @@ ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int 
 
 static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
   loop->counters.io_calls++;
+  count_socket_call(loop, SEND_INLINE);
   const struct iovec *iov = message->msg_iov;
   if (flags == GYRE_ANY_FD)
     return RETRY_SYSCALL(message->msg_iovlen == 1 ? write(fd, iov->iov_base, iov->iov_len)
@@ -93,8 +95,12 @@ static ssize_t tried(gyre_loop *loop, ssize_t result) {
 }
 
 ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
-  return tried(loop, RETRY_SYSCALL(accept4(request->fd, (struct sockaddr *)request->buffer,
-                                           request->address_length, request->flags)));
+  ssize_t result =
+      tried(loop, RETRY_SYSCALL(accept4(request->fd, (struct sockaddr *)request->buffer,
+                                        request->address_length, request->flags)));
+  if (result != WOULD_BLOCK)
+    live_count_call(loop, GYRE_REQUEST_ACCEPT, ROUTE_INLINE, REASON_NONBLOCKING);
+  return result;
 }
 
 /* Calling connect again tells how the first call is doing. */
@@ -107,6 +113,7 @@ ssize_t try_connect(gyre_loop *loop, gyre_request *request) {
   op->progress |= OP_CONNECTING;
   if (result == -EINPROGRESS || (again && result == -EALREADY))
     return WOULD_BLOCK;
+  live_count_call(loop, GYRE_REQUEST_CONNECT, ROUTE_INLINE, REASON_NONBLOCKING);
   return again && result == -EISCONN ? 0 : result;
 }
 
@@ -116,6 +123,7 @@ ssize_t try_recv(gyre_loop *loop, gyre_request *request) {
 }
 
 ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request) {
+  count_socket_call(loop, RECV_INLINE);
   return tried(loop,
                RETRY_SYSCALL(recvmsg(request->fd, request->buffer, request->flags | MSG_DONTWAIT)));
 }

@@ -183,6 +183,7 @@ static bool start_thread(gyre_loop *loop, gyre_op *op) {
   if (pthread_create(&thread, NULL, run_thread, &op->job) != 0)
     return false;
   pthread_detach(thread);
+  route_count(loop, op, ROUTE_POOL, REASON_SPECIAL_FILE);
   op->progress = OP_POOLED;
   loop->thread.pooled++;
   loop->counters.file_ops_pooled++;
@@ -192,9 +193,14 @@ static bool start_thread(gyre_loop *loop, gyre_op *op) {
 static void step(gyre_loop *loop, struct stream *stream) {
   stop_waiting(loop, stream);
   ssize_t result = stream_try_call(loop, stream);
-  if (result != NEEDS_THREAD && result != NEEDS_WORKER)
+  if (result != NEEDS_THREAD && result != NEEDS_WORKER) {
+    if (result != WOULD_BLOCK)
+      route_count(loop, stream->first, ROUTE_INLINE, REASON_NONBLOCKING);
     take_result(loop, stream, result);
-  else if (result == NEEDS_WORKER || !start_thread(loop, stream->first))
+    return;
+  }
+  op_set_reason(stream->first, REASON_SPECIAL_FILE);
+  if (result == NEEDS_WORKER || !start_thread(loop, stream->first))
     route_to_pool(loop, stream->first);
 }
 

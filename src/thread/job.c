@@ -16,7 +16,9 @@ int job_check(const gyre_job *job, gyre_job_fn run, gyre_job_cb callback) {
 int gyre_job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
                     gyre_job_cb callback) {
   int error = job_check(job, run, callback);
-  return error ? error : job_submit(loop, job, flags, run, callback, pool_submit);
+  if (!error && !(error = job_submit(loop, job, flags, run, callback, pool_submit)))
+    live_count_call(loop, kind_of_job(flags, 0), ROUTE_POOL, reason_of_job(flags));
+  return error;
 }
 
 int job_submit(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_fn run,
@@ -58,6 +60,9 @@ void job_finish(gyre_loop *loop, gyre_job *job, int status) {
 void gyre_job_post(gyre_loop *loop, gyre_job *job, unsigned flags, gyre_job_cb callback) {
   if (source_active(&job->source))
     return;
+  if (flags >= GYRE_JOB_KIND(0))
+    live_count_call(loop, kind_of_job(flags, 0), ROUTE_INLINE,
+                    flags & GYRE_JOB_FILE ? REASON_CACHED : REASON_NONBLOCKING);
   job_begin_elsewhere(loop, job, flags, callback);
   /* Jobs that workers finished earlier call back earlier. */
   if (atomic_load_explicit(&loop->thread.mailbox.finished_jobs, memory_order_relaxed))

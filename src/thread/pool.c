@@ -68,7 +68,7 @@ static gyre_link *startable_queue(void) {
   bool has_room = pool.running < pool.size;
   while (has_room && !gyre_list_empty(&pool.queue) &&
          (job_of(pool.queue.next)->source.state & JOB_SLOW)) {
-    job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED | JOB_MAY_BLOCK;
+    job_of(pool.queue.next)->source.state &= JOB_QUEUED | JOB_OBSERVED | JOB_TIMED | JOB_MAY_BLOCK;
     gyre_list_append(&pool.slow_queue, gyre_list_pop(&pool.queue));
     add_load(JOB_SLOW, -1);
   }
@@ -168,6 +168,7 @@ static void run_first_job(struct worker *self, gyre_link *queue) {
   self->job_state = job->source.state;
   atomic_store_explicit(&self->job_loads, !self->runs_slow_job, memory_order_relaxed);
   job->source.state = 0;
+  count_started(job, self);
   ++*(self->runs_slow_job ? &pool.running_slow : &pool.running);
   if (self->job_state & JOB_MAY_BLOCK)
     blocker_begin(self);
@@ -178,6 +179,7 @@ static void run_first_job(struct worker *self, gyre_link *queue) {
   else
     job->run(job);
   tell_follower(job, JOB_RAN);
+  count_finished(job, self);
   /* In this order, so that whoever finds the room also finds the job finished. */
   struct mailbox *mailbox = mailbox_put_job(job);
   drop_load(self);
@@ -207,6 +209,8 @@ static void *work(void *unused) {
   sem_init(&self.call, 0, 0);
   this_worker = &self;
   lock_pool();
+  static unsigned workers;
+  self.lane = workers++ % POOL_LANES;
   prctl(PR_SET_NAME, pool.name);
   for (;;) {
     run_jobs(&self);
@@ -230,7 +234,7 @@ static void reset_in_child(void) {
   for (gyre_link *link; (link = gyre_list_pop(&pool.queue));)
     job_of(link)->source.state = 0;
   gyre_list_init(&pool.sleepers);
-  pool.running = pool.running_slow = pool.thread_count = pool.closers = 0;
+  pool.running = pool.running_slow = pool.thread_count = pool.closers = pool.queued = 0;
   pool.load = pool.brief_load = 0;
   pool.calling = false;
   pthread_cond_init(&pool.closed, NULL);
@@ -287,6 +291,7 @@ int pool_submit(gyre_job *job, unsigned flags) {
 }
 
 int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
+  live_own(&job->loop->observe.live);
   lock_pool();
   /* A job may wait for those that it submits itself. */
   bool postpones = pool.closers > 0 && !this_worker;
@@ -301,10 +306,9 @@ int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
                        : flags & GYRE_JOB_BRIEF ? JOB_BRIEF
                                                 : 0) |
                       (flags & (GYRE_JOB_SLOW | GYRE_JOB_MAY_BLOCK) ? JOB_MAY_BLOCK : 0);
-  if (is_observed(job->loop)) {
+  if (is_observed(job->loop))
     job->source.state |= JOB_OBSERVED;
-    observe_job_queued(job);
-  }
+  count_queued(job);
   gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);
   add_load(job->source.state, 1);
   if (cpu != NO_CPU)
@@ -316,8 +320,10 @@ int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
 bool pool_withdraw(gyre_job *job) {
   lock_pool();
   uint8_t state = job->source.state;
-  if (state & JOB_QUEUED)
+  if (state & JOB_QUEUED) {
     gyre_list_remove(&job->source.link);
+    count_withdrawn(job);
+  }
   if (state & JOB_LOADS)
     add_load(state, -1);
   job->source.state = 0;

@@ -19,6 +19,7 @@ enum {
   JOB_BRIEF = 16,
   JOB_MAY_BLOCK = 32,
   JOB_HANDED_OFF = 64,
+  JOB_TIMED = 128, /* `source.value` has the time when it was queued */
 };
 
 struct worker {
@@ -29,6 +30,7 @@ struct worker {
   pthread_t partner;   /* the thread for which that was last checked, */
   uint64_t recheck_ns; /* and until when it holds */
   bool has_hand_off;   /* it was called for that job alone */
+  unsigned lane;       /* where it counts its jobs for `gyre stat` */
   /* Of the job that it runs: */
   uint8_t job_state;
   bool runs_slow_job, is_stuck;
@@ -42,7 +44,7 @@ extern struct pool {
   gyre_link postponed; /* submitted during a shutdown, which they could prolong for ever */
   gyre_link sleepers;  /* the most recent first, as its caches are warm */
   gyre_link blockers;  /* workers whose job may block, and still counts as running */
-  unsigned running, running_slow, thread_count;
+  unsigned running, running_slow, thread_count, queued;
   unsigned stuck[2], growth_max; /* by whether the job is slow, and the limit of each */
   unsigned closers;              /* threads inside gyre_pool_shutdown */
   pthread_cond_t closed;
@@ -74,6 +76,13 @@ int start_worker(void);
 unsigned threads_needed(void);
 /* Gives up the room that the worker's job has in the pool. */
 void stop_counting(struct worker *worker);
+
+/* pool_counts.c: for `gyre stat`. The job's loop keeps their memory mapped. */
+void count_queued(gyre_job *job);
+void count_withdrawn(const gyre_job *job);
+void count_started(gyre_job *job, const struct worker *worker);
+/* Needs no lock. */
+void count_finished(const gyre_job *job, const struct worker *worker);
 
 /* blocked.c */
 void blocker_begin(struct worker *worker);

@@ -2,9 +2,7 @@
 #include "state.h"
 
 uint64_t gyre_clock_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+  return read_clock_ns();
 }
 
 uint64_t gyre_now_ns(const gyre_loop *loop) {
@@ -16,9 +14,5 @@ uint64_t gyre_waited_ns(const gyre_loop *loop) {
 }
 
 void gyre_update_time(gyre_loop *loop) {
-  uint64_t elapsed_ns = gyre_clock_ns() - loop->time.now_ns;
-  if (loop->time.step_ns == 0)
-    loop->time.now_ns += elapsed_ns;
-  else if (elapsed_ns >= loop->time.step_ns)
-    loop->time.now_ns += elapsed_ns - elapsed_ns % loop->time.step_ns;
+  update_time(loop);
 }

@@ -32,6 +32,12 @@ struct time_state {
   struct wheel wheel;
 };
 
+static inline uint64_t read_clock_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
 void wheel_init(struct wheel *wheel);
 void wheel_insert(struct wheel *wheel, gyre_timer *timer, uint64_t now_ns);
 void wheel_remove(struct wheel *wheel, gyre_timer *timer);

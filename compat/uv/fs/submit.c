@@ -59,11 +59,19 @@ static unsigned inline_flags(const struct fs *fs) {
 static unsigned allowed_routes(const struct loop *loop, const struct fs *fs) {
   const struct fd_use *use = fs->fd >= 0 && loop->fd_uses ? use_of(loop, fs->fd) : NULL;
   bool needs_fd_alone = fs->type == UV_FS_CLOSE || (fs->type == UV_FS_READ && fs->offset < 0);
-  if (use && (use->closes > 0 || (needs_fd_alone && use->requests > 0)))
-    return 0;
-  /* What the backend takes alone goes to the disk, so it races a change as it would on a worker. */
   unsigned flags = inline_flags(fs);
-  return GYRE_JOB_BACKEND | (flags && !fs_awaits_change(fs) ? flags : 0);
+  if (use && (use->closes > 0 || (needs_fd_alone && use->requests > 0)))
+    return flags ? GYRE_JOB_FD_IN_USE : 0;
+  /* What the backend takes alone goes to the disk, so it races a change as it would on a worker. */
+  return GYRE_JOB_BACKEND | (flags && fs_awaits_change(fs) ? GYRE_JOB_BEHIND_CHANGE : flags);
+}
+
+/* For `gyre stat`. A request that needs a worker anyway has no other reason. */
+static unsigned reason_without_room(const struct fs *fs) {
+  if (!inline_flags(fs))
+    return 0;
+  return atomic_load_explicit(&pool_has_started, memory_order_relaxed) ? GYRE_JOB_POOL_BUSY
+                                                                       : GYRE_JOB_POOL_NOT_STARTED;
 }
 
 static gyre_request transfer_request(const struct fs *fs, int plain_kind, int vectored_kind) {
@@ -191,7 +199,7 @@ static bool answers_mkdir(gyre_loop *core, struct fs *fs) {
   if (gyre_try_statx(core, AT_FDCWD, fs->path, AT_SYMLINK_NOFOLLOW, STATX_TYPE, &about) != 0)
     return false;
   fs->result = UV_EEXIST;
-  gyre_job_post(core, &fs->request.job, GYRE_JOB_FILE, finish);
+  gyre_job_post(core, &fs->request.job, GYRE_JOB_FILE | GYRE_JOB_KIND(UV_FS_MKDIR), finish);
   return true;
 }
 
@@ -218,7 +226,8 @@ int fs_submit(struct fs *fs) {
   fs->effects = 0;
   atomic_store_explicit(&fs->is_performed, false, memory_order_relaxed);
   int is_answered = route(loop->core, fs,
-                          (has_room ? allowed_routes(loop, fs) : 0) |
+                          GYRE_JOB_KIND(fs->type) |
+                              (has_room ? allowed_routes(loop, fs) : reason_without_room(fs)) |
                               (is_brief(loop->core, fs, has_room) ? GYRE_JOB_BRIEF : 0) |
                               (may_block(fs) ? GYRE_JOB_MAY_BLOCK : 0));
   if (is_answered < 0)
