@@ -117,7 +117,7 @@ static inline uint64_t update_time(gyre_loop *loop) {
 }
 
 static inline void count_socket_call(gyre_loop *loop, enum socket_call call) {
-  loop->observe.live.socket_calls[call]++;
+  live_count_socket_call(&loop->observe.live, call);
 }
 
 /* Hands to the kernel what callbacks have put off, so that it could go together. */

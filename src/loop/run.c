@@ -87,13 +87,18 @@ COMPILED_TWICE void run_timers(gyre_loop *loop, bool ends_turn, bool observed) {
     return;
   live_begin_timers(live, timer_of(link)->deadline_ns, clock_ns);
   fire(loop, timer_of(link), observed);
-  for (unsigned untimed = 1; (link = next_to_call(loop, due)); untimed++) {
-    if (untimed == TIMERS_PER_READING || !has(due)) {
-      live_count_timers(live, timer_of(link)->deadline_ns, gyre_clock_ns(), untimed);
+  unsigned untimed = 0;
+  uint64_t deadline_ns = 0;
+  while ((link = next_to_call(loop, due))) {
+    deadline_ns = timer_of(link)->deadline_ns;
+    if (++untimed == TIMERS_PER_READING || !has(due)) {
+      live_count_timers(live, deadline_ns, gyre_clock_ns(), untimed);
       untimed = 0;
     }
     fire(loop, timer_of(link), observed);
   }
+  if (untimed > 0) /* a callback has stopped the rest */
+    live_count_timers(live, deadline_ns, clock_ns, untimed);
 }
 
 #define PHASE(name, statement)                                                                     \

@@ -1,4 +1,5 @@
 /* Counts turns, timers and calls in a loop's record. Only the loop's thread writes to that. */
+#undef GYRE_WITHOUT_LIVE_STATS
 #include "state.h"
 
 #include <string.h>
@@ -34,6 +35,7 @@ void live_end_run(struct live_state *live, bool was_nested) {
     live_before_callbacks(live);
   else
     live_switch(live, WATCH_STOPPED, live->quiet_ns ? live->quiet_ns : gyre_clock_ns());
+  live->quiet_ns = 0;
 }
 
 void live_count_timers(struct live_state *live, uint64_t deadline_ns, uint64_t now_ns,

@@ -117,4 +117,20 @@ static inline void live_begin_timers(struct live_state *live, uint64_t deadline_
   live->record->timers.buckets[0]++;
 }
 
+static inline void live_count_socket_call(struct live_state *live, enum socket_call call) {
+  live->socket_calls[call]++;
+}
+
+#ifdef GYRE_WITHOUT_LIVE_STATS /* only for scripts/stat-cost */
+#define live_own(live) ((void)0)
+#define live_switch(live, state, now_ns) ((void)(now_ns))
+#define live_next_turn(live, now_ns) ((void)(now_ns))
+#define live_before_callbacks(live) ((void)0)
+#define live_begin_timers(...) ((void)0)
+#define live_count_timers(live, deadline_ns, now_ns, count) ((void)(deadline_ns))
+#define live_count_call(...) ((void)0)
+#define live_count_socket_call(live, call) ((void)(live), (void)(call))
+#define live_describe_backend(loop) ((void)0)
+#endif
+
 #endif

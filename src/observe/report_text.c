@@ -62,6 +62,8 @@ void print_loop_rows(FILE *out, const struct loop_report *loop) {
   fputs(" of ", out);
   print_ms(out, loop->open_ns);
   fputs(" ms)\n", out);
+  if (loop->busy_ns == 0) /* such as a helper loop of Node.js */
+    return;
   print_percentiles_row(out, "turn time", &loop->turns, "turns");
   print_percentiles_row(out, "timer lateness", &loop->timers, "timers");
 }

@@ -5,10 +5,10 @@
  * name is left behind. The fd is open only while the process has a loop, since programs count their
  * fds. The mapping stays, so the next loop's memfd starts with the same counts.
  */
+#undef GYRE_WITHOUT_LIVE_STATS
 #include "backend/sandbox.h"
 #include "observer.h"
 
-#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -50,8 +50,9 @@ static void lock_segment(void) {
 /* ---- Names ---- */
 
 static void copy_text(char *to, size_t size, const char *text) {
-  if (text)
-    memcpy(to, text, strnlen(text, size - 1));
+  size_t length = text ? strnlen(text, size - 1) : 0;
+  memcpy(to, text ? text : "", length);
+  to[length] = '\0';
 }
 
 static void write_names(struct live_header *header, const gyre_loop *loop) {
@@ -182,20 +183,19 @@ static void publish(void) {
   segment.inode = about.st_ino;
 }
 
-/* The child's loops still point into the mapping, so empty memory takes its place. */
+/* A child keeps its parent's memfd until it uses a loop, as it does the loop's own fds. Its other
+ * loops still point into the mapping, so empty memory takes its place. */
 static void leave_parent(void) {
-  if (!segment.header)
+  if (!segment.header || segment.epoch == fork_epoch())
     return;
-  int saved = errno;
   close_memfd();
   (void)mmap(segment.header, size_for(segment.capacity), PROT_READ | PROT_WRITE,
              MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
   segment = (struct segment){.fd = -1};
-  errno = saved;
 }
 
 EARLY_CONSTRUCTOR static void handle_forks(void) {
-  hold_across_forks(SEGMENT_LOCK, &lock, leave_parent);
+  hold_across_forks(SEGMENT_LOCK, &lock, NULL);
 }
 
 /* For dlclose. A signal handler may exit while its thread has the lock. */
@@ -235,8 +235,8 @@ static void free_private_record(struct live_state *live) {
 }
 
 static void write_backend(struct live_record *record, const gyre_loop *loop) {
-  snprintf(record->backend, sizeof record->backend, "%s", loop->backend.name);
-  snprintf(record->backend_reason, sizeof record->backend_reason, "%s", loop->backend.reason);
+  copy_text(record->backend, sizeof record->backend, loop->backend.name);
+  copy_text(record->backend_reason, sizeof record->backend_reason, loop->backend.reason);
 }
 
 static void open_record(struct live_state *live, const gyre_loop *loop) {
@@ -255,8 +255,7 @@ void live_attach(struct live_state *live) {
       .epoch = fork_epoch(), .header = &private_header, .index = -1, .opened_ns = gyre_clock_ns()};
   bool is_wanted = settings_get(&loop->settings, "live_stats", 1);
   lock_segment();
-  if (segment.epoch != live->epoch) /* a child that ran no fork handler */
-    leave_parent();
+  leave_parent();
   if (is_wanted && segment.fd < 0 && sandbox_allows(FEATURE_LIVE_STATS, live->opened_ns))
     publish();
   if (is_wanted && segment.fd >= 0)
@@ -301,7 +300,12 @@ static void release_shared_record(struct live_state *live) {
 void live_detach(struct live_state *live) {
   if (!live->record)
     return;
-  if (live->header != &private_header && is_this_process(live->epoch))
+  if (!is_this_process(live->epoch)) {
+    lock_segment();
+    leave_parent();
+    pthread_mutex_unlock(&lock);
+  } else if (live->header != &private_header) {
     release_shared_record(live);
+  }
   free_private_record(live);
 }

@@ -83,6 +83,12 @@ void count_withdrawn(const gyre_job *job);
 void count_started(gyre_job *job, const struct worker *worker);
 /* Needs no lock. */
 void count_finished(const gyre_job *job, const struct worker *worker);
+#ifdef GYRE_WITHOUT_LIVE_STATS /* only for scripts/stat-cost */
+#define count_queued(job) ((void)0)
+#define count_withdrawn(job) ((void)0)
+#define count_started(job, worker) ((void)0)
+#define count_finished(job, worker) ((void)0)
+#endif
 
 /* blocked.c */
 void blocker_begin(struct worker *worker);

@@ -1,4 +1,5 @@
 /* The pool's queue, as `gyre stat` shows it. */
+#undef GYRE_WITHOUT_LIVE_STATS
 #include "pool.h"
 #include "state.h"
 
