@@ -53,15 +53,13 @@ static int start_trace(const char *path) {
   return 0;
 }
 
-/* Every process appends to it, from whichever directory it is in. */
 static int choose_stats_file(const char *path) {
-  int status = check_output(path, REPORT_MARK, "statistics");
-  char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
-  char *absolute = format_text("%s%s%s", folder ? folder : "", folder ? "/" : "", path);
+  char *absolute = absolute_stats_path(path);
+  if (!absolute)
+    return complain(EXIT_FAILURE, "out of memory");
   setenv("GYRE_STATS_FILE", absolute, 1);
   free(absolute);
-  free(folder);
-  return status;
+  return check_output(path, REPORT_MARK, "statistics");
 }
 
 int command_run(int argc, char **argv) {

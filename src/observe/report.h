@@ -76,4 +76,7 @@ void print_call_rows(FILE *out, const struct report *report);
 /* The members of a JSON object, without its braces. */
 void print_json_members(FILE *out, const struct report *report);
 
+/* stats.c. Allocated, or NULL. A program may change its directory before the file is written. */
+char *absolute_stats_path(const char *path);
+
 #endif

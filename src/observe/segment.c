@@ -85,7 +85,7 @@ static void write_names(struct live_header *header, const gyre_loop *loop) {
     copy_text(header->release, sizeof header->release, gyre_version());
     for (unsigned i = 0; i < REASON_COUNT; i++)
       copy_text(header->reasons[i], LIVE_NAME_SIZE, reasons[i]);
-    for (int kind = 0; kind <= GYRE_REQUEST_WRITEV; kind++) {
+    for (int kind = 0; kind < FIRST_NAMED_KIND; kind++) {
       gyre_description description;
       loop->observe.describe_op(&(gyre_op){.request.kind = kind}, &description);
       copy_text(header->kinds[kind], LIVE_NAME_SIZE, description.name);

@@ -228,8 +228,7 @@ static void print(const struct observer *observer) {
   has_printed = true;
 }
 
-/* The program may have changed its directory by the time that the file is written. */
-static char *absolute_path(const char *path) {
+char *absolute_stats_path(const char *path) {
   char folder[PATH_MAX];
   if (path[0] == '/' || !getcwd(folder, sizeof folder))
     return strdup(path);
@@ -243,7 +242,7 @@ int stats_enlist(struct observer *observer) {
   request->to_stderr = wants_table();
   request->epoch = fork_epoch();
   gyre_list_init(&observer->link);
-  if ((path && !(request->path = absolute_path(path))) ||
+  if ((path && !(request->path = absolute_stats_path(path))) ||
       (observer->loop->observe.live.record->loops > 1 &&
        !read_own_record(observer, &request->earlier)))
     return fail_with(-ENOMEM, "no memory for a loop's statistics");

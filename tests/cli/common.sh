@@ -3,7 +3,7 @@
 set -euo pipefail
 gyre=$(realpath "$1")
 here=$(realpath "$(dirname "$0")")
-unset GYRE_BACKEND GYRE_OPTIONS GYRE_STATS GYRE_TRACE LD_LIBRARY_PATH
+unset GYRE_BACKEND GYRE_OPTIONS GYRE_STATS GYRE_STATS_FILE GYRE_TRACE LD_LIBRARY_PATH
 # A sanitized drop-in gets preloaded into plain programs.
 export ASAN_OPTIONS="${ASAN_OPTIONS:+$ASAN_OPTIONS:}verify_asan_link_order=0"
 

@@ -21,3 +21,13 @@ test('check', find_program('check'),
   args: [gyre_command, poll_backend, broken_backend],
   depends: conformance_programs, suite: 'cli', timeout: 300,
 )
+
+watched = executable('watched', 'watched.c',
+  include_directories: support_include,
+  dependencies: [gyre_uv_dep, gyre_dep, cmocka],
+)
+foreach backend : ['io_uring', 'epoll']
+  test('live-stats', find_program('live-stats'),
+    args: [gyre_command, watched, reference], env: {'WATCHED_BACKEND': backend}, suite: backend, timeout: 300,
+  )
+endforeach
