@@ -19,6 +19,7 @@ struct writer {
   int pid;
   uint64_t own_pid; /* in its own namespace */
   char state;
+  bool has_memory;
   int64_t clock_offset_ns;
 };
 
@@ -43,6 +44,8 @@ static void note_status(const char *line, void *context) {
     return;
   if (strncmp(line, "State:", 6) == 0)
     writer->state = *value;
+  else if (strncmp(line, "VmSize:", 7) == 0)
+    writer->has_memory = true;
   else if (strncmp(line, "Tgid:", 5) == 0)
     writer->own_pid = (uint64_t)(writer->pid = (int)strtol(value, NULL, 10));
   else if (strncmp(line, "NStgid:", 7) == 0)
@@ -180,10 +183,6 @@ static enum outcome read_segments(DIR *fds, const struct writer *writer, struct 
   return segments > 0 ? WAS_READ : NOT_PUBLISHED;
 }
 
-static bool has_ended(const struct writer *writer) {
-  return writer->state == '\0' || writer->state == 'Z' || writer->state == 'X';
-}
-
 enum outcome read_process(int folder, struct process *process) {
   const struct writer writer = describe_writer(folder);
   *process = (struct process){.report = {.pid = writer.pid, .is_stopped = writer.state == 'T'}};
@@ -200,7 +199,9 @@ enum outcome read_process(int folder, struct process *process) {
     return WAS_READ;
   }
   report_free(&process->report);
-  const struct writer now = describe_writer(folder);
+  /* An ending process gives up its memory first, and from then on its fds are closed to its user.
+   */
+  bool has_ended = !describe_writer(folder).has_memory;
   errno = error;
-  return has_ended(&now) ? HAS_ENDED : outcome;
+  return has_ended ? HAS_ENDED : outcome;
 }

@@ -109,7 +109,7 @@ static void free_sample(struct sample *sample) {
 }
 
 static void *copy_of(const void *memory, size_t size) {
-  return size ? memcpy(resize(NULL, size), memory, size) : NULL;
+  return memcpy(resize(NULL, size), size ? memory : "", size);
 }
 
 /* What has happened since `earlier`. A process that is new since then keeps its totals. */
