@@ -43,6 +43,10 @@ GYRE_API void gyre_free(void *memory);
 /* CLOCK_MONOTONIC. */
 GYRE_API uint64_t gyre_clock_ns(void);
 
+/* A setting of $GYRE_OPTIONS, where there is no loop to ask. `value` stays as it is if nobody set
+ * it, and on an error, which gyre_last_error explains. */
+GYRE_API int gyre_environment_setting(const char *name, int64_t *value);
+
 /* ---- Loops ---- */
 
 typedef struct gyre_options {

@@ -104,6 +104,7 @@ endforeach
 
 test('layers', find_program('layers'), args: core_parts, suite: 'drop-in')
 
+subdir('built_in')
 subdir('cli')
 subdir('scale')
 

@@ -6,6 +6,7 @@
 #include <gyre/uv.h>
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,6 +14,16 @@ enum { ACCEPTS_PER_TURN = 64 };
 
 static uv_loop_t default_loop_memory;
 static uv_loop_t *default_loop;
+
+/* A program that was written for libuv knows nothing of Gyre's variables, and cannot say that one
+ * of them is the cause. Node.js just aborts. A lack of memory or fds is as on libuv. */
+static void explain_once(int error) {
+  static atomic_flag has_explained = ATOMIC_FLAG_INIT;
+  if (error != UV_ENOMEM && error != UV_EMFILE && error != UV_ENFILE &&
+      (secure_getenv("GYRE_OPTIONS") || secure_getenv("GYRE_BACKEND")) &&
+      !atomic_flag_test_and_set(&has_explained))
+    fprintf(stderr, "gyre: cannot make a loop: %s\n", gyre_last_error());
+}
 
 int uv_loop_init(uv_loop_t *outside) {
   struct loop *loop = loop_of(outside);
@@ -27,6 +38,7 @@ int uv_loop_init(uv_loop_t *outside) {
     return error;
   const gyre_options options = {.size = sizeof options, .clock_step_ns = NS_PER_MS};
   if ((error = gyre_loop_create(&options, &loop->core))) {
+    explain_once(error);
     signals_close(outside);
     return error;
   }

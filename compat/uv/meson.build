@@ -11,6 +11,7 @@ uv_sources = files(
   'loop.c',
   'pipe.c',
   'poll.c',
+  'preload.c',
   'random.c',
   'process.c',
   'process_child.c',
@@ -33,15 +34,18 @@ uv_sources = files(
   'udp_send.c',
   'work.c',
 )
+subdir('built_in')
 subdir('fs')
 subdir('os')
 
-# The core is linked in, so that a preload brings one file and exports only libuv's names.
+# The core and liburing are linked in, so that a preload brings one file and exports only libuv's
+# names. Each further library would slow the start of every process that inherits the preload.
+static_liburing = dependency('liburing', static: true).partial_dependency(link_args: true, links: true)
 drop_in = shared_library('uv', uv_sources,
   soversion: '1',
   include_directories: [public_include, uv_include],
   link_with: core_parts,
-  dependencies: [uv_headers, core_link_deps, cc.find_library('m')],
+  dependencies: [uv_headers, threads, dl, static_liburing],
   gnu_symbol_visibility: 'hidden',
   link_args: [
     '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',

@@ -49,6 +49,7 @@ struct settings {
 
 /* Adds to `settings`; a later value wins. `text` may be NULL. Sets gyre_last_error. */
 int settings_parse(struct settings *settings, const char *text);
+int settings_parse_environment(struct settings *settings);
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback);
 
 /* A number that differs from the parent's in a forked child. It is never 0. */

@@ -32,6 +32,7 @@ static const struct rule rules[] = {
     {"hand_off", 0, 1, {NULL}, true},
     {"grow_pool", 0, 1, {NULL}, true},
     {"forkless_spawn", 0, 1, {NULL}, true},
+    {"replace_libuv", 0, 1, {NULL}},
     {"accepts_per_turn", 1, 1024, {NULL}},
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
@@ -151,10 +152,23 @@ int settings_parse(struct settings *settings, const char *text) {
   return 0;
 }
 
+int settings_parse_environment(struct settings *settings) {
+  int error = settings_parse(settings, secure_getenv("GYRE_OPTIONS"));
+  return error ? fail_with(error, "GYRE_OPTIONS: %s", gyre_last_error()) : 0;
+}
+
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
   size_t index = index_of(settings, name);
   const struct rule *rule = index == settings->count && index > 0 ? find_rule(name) : NULL;
   if (rule && rule->follows_cached_files)
     index = index_of(settings, "cached_files");
   return index < settings->count ? settings->items[index].value : fallback;
+}
+
+int gyre_environment_setting(const char *name, int64_t *value) {
+  struct settings settings = {0};
+  int error = settings_parse_environment(&settings);
+  if (!error)
+    *value = settings_get(&settings, name, *value);
+  return error;
 }

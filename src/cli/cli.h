@@ -79,8 +79,18 @@ char *search_path(const char *program);
 /* Returns only if the program cannot be started. */
 int exec_program(char **argv);
 
-/* builtin_uv.c: warns if `program`, as $PATH finds it, has its own copy of libuv. */
-void warn_if_libuv_is_built_in(const char *program);
+/* executable.c */
+
+enum { SCRIPT_BYTES = 64 << 10 };
+struct executable {
+  bool has_libuv;       /* or Gyre itself */
+  const char *obstacle; /* why a preload would not reach a libuv in it, after "it"; or NULL */
+  char *script;         /* the start of its text, allocated, if it is one */
+};
+struct executable examine_executable(const char *path);
+
+/* reach.c: warns if the command's libuv will not be Gyre, or it seems to have none. */
+void warn_if_out_of_reach(const char *const *argv);
 
 /* If this variable names a file, each loop appends a line to it when it gets a backend, and another
  * if it falls back: the process id, a space, and the backend's name. */

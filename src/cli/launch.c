@@ -113,6 +113,8 @@ static int preload_by_alias(const char *library) {
 }
 
 int preload(const char *library) {
+  /* The drop-in gives this default too, but a program's own defaults would hide it. */
+  extend("ASAN_OPTIONS", "verify_asan_link_order=0", ':', true);
   if (strpbrk(library, " :"))
     return preload_by_alias(library);
   extend("LD_PRELOAD", library, ':', true);

@@ -10,10 +10,10 @@ cli_sources = files(
   'bench/subjects.c',
   'bench/table.c',
   'bench/trial.c',
-  'builtin_uv.c',
   'check.c',
   'compare/compare.c',
   'compare/group.c',
+  'executable.c',
   'launch.c',
   'lines.c',
   'main.c',
@@ -21,6 +21,7 @@ cli_sources = files(
   'output.c',
   'paths.c',
   'probe.c',
+  'reach.c',
   'run.c',
 )
 cli_deps = []

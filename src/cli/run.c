@@ -12,7 +12,7 @@
 
 static int usage(FILE *out, int status) {
   fputs("Usage: gyre run [OPTIONS] -- PROGRAM ARGS...\n"
-        "Runs a program that links libuv.so.1 on Gyre, and its child processes too.\n\n"
+        "Runs Node.js or another libuv program on Gyre, and its child processes too.\n\n"
         "  --backend NAME      auto (the default), io_uring, epoll, shuffle, or a path\n"
         "  --fast              buffer busy sockets: faster, but a program can tell\n"
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
@@ -83,6 +83,6 @@ int command_run(int argc, char **argv) {
   free(program);
   if (status || (trace && can_start && (status = start_trace(trace))))
     return status;
-  warn_if_libuv_is_built_in(argv[optind]);
+  warn_if_out_of_reach((const char *const *)argv + optind);
   return exec_program(argv + optind);
 }

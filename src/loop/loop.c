@@ -38,10 +38,8 @@ static void init_state(gyre_loop *loop) {
 }
 
 static int configure(gyre_loop *loop, const gyre_options *options) {
-  int error = settings_parse(&loop->settings, secure_getenv("GYRE_OPTIONS"));
-  if (error)
-    return fail_with(error, "GYRE_OPTIONS: %s", gyre_last_error());
-  if ((error = settings_parse(&loop->settings, options->settings)))
+  int error = settings_parse_environment(&loop->settings);
+  if (error || (error = settings_parse(&loop->settings, options->settings)))
     return error;
   loop->fds.pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
   loop->fs.tries_inline = gyre_loop_setting(loop, "cached_files", 1);

@@ -160,7 +160,8 @@ static struct timespec timespec_of(double time_s) {
     return (struct timespec){.tv_nsec = UTIME_OMIT};
   if (isinf(time_s))
     return (struct timespec){.tv_nsec = UTIME_NOW};
-  time_s = fmax(-limit_s, fmin(time_s, limit_s));
+  if (time_s < -limit_s || time_s > limit_s)
+    time_s = time_s < 0 ? -limit_s : limit_s;
   struct timespec time = {.tv_sec = (time_t)time_s};
   time.tv_nsec = (long)((time_s - (double)time.tv_sec) * NS_PER_S);
   if (time.tv_nsec < 0) {

@@ -23,7 +23,7 @@ static int print_help(void) {
          "  --list                list the workloads\n"
          "  --seconds S           the length of one sample\n"
          "  --dir FOLDER          where file workloads run (default: /var/tmp)\n"
-         "  --node PATH           a Node.js that links libuv.so.1 (default: node)\n"
+         "  --node PATH           the Node.js to measure (default: node)\n"
          "  --no-syscalls         leave out the pass that counts syscalls\n"
          "  --commands            print the command of each sample instead of running it\n"
          "  --show FILE           print or draw stored results instead of measuring\n"
@@ -151,7 +151,7 @@ static int prepare(struct bench *bench, const struct request *request) {
 
 static void skip_for_want_of_node(const struct bench *bench, json_t *entry) {
   char *reason =
-      format_text("%s; name a Node.js that links libuv.so.1 with --node", bench->without_node);
+      format_text("%s; name a Node.js with --node", bench->without_node);
   json_object_set_new(entry, "skipped", json_text(reason));
   free(reason);
 }

@@ -100,7 +100,8 @@ void examine_node(struct bench *bench) {
   if (child.failure)
     bench->without_node = format_text("%s cannot be run", bench->node);
   else if (!strstr(child.output, "libuv.so.1"))
-    bench->without_node = format_text("%s has libuv built in", bench->node);
+    add_note(bench->trial.results,
+             format_text("For Node.js, libuv is the one that %s has built in.", bench->node));
   child_free(&child);
 }
 

@@ -213,7 +213,7 @@ static int compare(struct comparison *comparison) {
     return EXIT_FAILURE;
   if (!comparison->trial.libuv)
     add_note(comparison->trial.results, format_text("libuv is the one that the program loads."));
-  warn_if_libuv_is_built_in(comparison->argv[0]);
+  warn_if_out_of_reach(comparison->argv);
   comparison->report = format_text("%s/report", scratch);
   status = run_rounds(comparison);
   free(comparison->report);

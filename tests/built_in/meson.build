@@ -1,0 +1,54 @@
+# Debian 12 calls it libuv_a.a.
+static_libuv = libuv.get_variable('libdir') / 'libuv_a.a'
+if not import('fs').exists(static_libuv)
+  static_libuv = libuv.get_variable('libdir') / 'libuv.a'
+endif
+
+# As Node.js links it. A flaw's definition comes first, and wins.
+exported = [
+  '-Wl,--export-dynamic,--allow-multiple-definition',
+  '-Wl,--whole-archive', static_libuv, '-Wl,--no-whole-archive',
+]
+# name: [what flaws.c adds, how it is linked]
+builds = {
+  'static': [[], [static_libuv, '-pie']],
+  'static-fixed': [[], [static_libuv, '-no-pie']],
+  'static-stripped': [[], [static_libuv, '-s']],
+  'partly-exported': [['NODE'], [static_libuv, '-s', '-Wl,--export-dynamic,-u,uv_version']],
+  'exported': [[], exported],
+  'node': [['NODE'], exported + ['-no-pie']],
+  'node-stripped': [['NODE'], exported + ['-pie', '-s']],
+  'other-version': [['NODE', 'OTHER_VERSION'], exported],
+  'unknown-function': [['NODE', 'UNKNOWN_FUNCTION'], exported],
+  'inlined': [['NODE', 'INLINED'], exported + ['-Wl,--wrap=uv_buf_init']],
+  'merged': [['NODE'], exported + ['-Wl,--defsym=first_field=uv_handle_get_data']],
+}
+if host_machine.cpu_family() == 'x86_64'
+  builds += {'no-room': [['NODE', 'NO_ROOM'], exported]}
+endif
+
+built_in_program = static_library('program', 'program.c', dependencies: uv_headers)
+built_in_programs = [shared_module('earlier', 'earlier.c', dependencies: dl, override_options: 'b_sanitize=none')]
+foreach name, build : builds
+  flaws = []
+  foreach flaw : build[0]
+    flaws += '-D' + flaw
+  endforeach
+  built_in_programs += executable(name, 'flaws.c',
+    c_args: flaws + ['-fPIE'],
+    link_whole: built_in_program,
+    link_args: build[1],
+    dependencies: [uv_headers, threads, dl, cc.find_library('rt'), cc.find_library('util')],
+  )
+endforeach
+
+foreach backend : ['io_uring', 'epoll']
+  test('built-in', find_program('replace'),
+    args: [gyre_command, drop_in, meson.current_build_dir(), backend],
+    depends: built_in_programs, suite: backend, timeout: 300,
+  )
+endforeach
+test('reach', find_program('reach'),
+  args: [gyre_command, meson.current_build_dir()],
+  depends: [drop_in, built_in_programs], suite: 'cli', timeout: 300,
+)

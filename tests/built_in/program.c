@@ -1,0 +1,107 @@
+/* A program with libuv built in. It uses each kind of libuv's state, and prints whose that was.
+ * Its argument, if any, is a library to load late. */
+#include <dlfcn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <uv.h>
+
+#define CHECK(condition)                                                                           \
+  do {                                                                                             \
+    if (!(condition)) {                                                                            \
+      fprintf(stderr, "line %d: %s\n", __LINE__, #condition);                                      \
+      exit(EXIT_FAILURE);                                                                          \
+    }                                                                                              \
+  } while (0)
+
+enum { STEPS = 5 };
+
+static int finished;
+static uv_pipe_t output;
+static char received[16];
+
+static void on_timer(uv_timer_t *timer) {
+  CHECK(uv_handle_get_data((uv_handle_t *)timer) == &finished); /* shorter than a jump */
+  uv_close((uv_handle_t *)timer, NULL);
+  finished++;
+}
+
+static void work(uv_work_t *request) {
+  request->data = &finished;
+}
+
+static void after_work(uv_work_t *request, int status) {
+  CHECK(status == 0 && uv_req_get_data((uv_req_t *)request) == &finished);
+  finished++;
+}
+
+static void on_stat(uv_fs_t *request) {
+  CHECK(uv_fs_get_result(request) == 0 && S_ISDIR(request->statbuf.st_mode));
+  uv_fs_req_cleanup(request);
+  finished++;
+}
+
+static void on_child_exit(uv_process_t *child, int64_t status, int signal_number) {
+  CHECK(status == 3 && signal_number == 0);
+  uv_close((uv_handle_t *)child, NULL);
+  finished++;
+}
+
+static void give_buffer(uv_handle_t *handle, size_t suggested, uv_buf_t *buffer) {
+  (void)handle, (void)suggested;
+  size_t used = strlen(received);
+  *buffer = (uv_buf_t){received + used, sizeof received - used - 1};
+}
+
+static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
+  (void)buffer;
+  if (size >= 0)
+    return;
+  CHECK(size == UV_EOF && strcmp(received, "hello\n") == 0);
+  uv_close((uv_handle_t *)stream, NULL);
+  finished++;
+}
+
+static void start_child(uv_loop_t *loop, uv_process_t *child) {
+  const char *arguments[] = {"/bin/sh", "-c", "echo hello; exit 3", NULL};
+  char *no_variables[] = {NULL};
+  uv_stdio_container_t stdio[] = {
+      {.flags = UV_IGNORE},
+      {.flags = UV_CREATE_PIPE | UV_WRITABLE_PIPE, .data.stream = (uv_stream_t *)&output},
+  };
+  const uv_process_options_t options = {.exit_cb = on_child_exit,
+                                        .file = arguments[0],
+                                        .args = (char **)arguments,
+                                        .env = no_variables,
+                                        .stdio_count = 2,
+                                        .stdio = stdio};
+  CHECK(uv_pipe_init(loop, &output, 0) == 0 && uv_spawn(loop, child, &options) == 0);
+  CHECK(uv_read_start((uv_stream_t *)&output, give_buffer, on_read) == 0);
+}
+
+static void check_no_writable_code(void) {
+  FILE *maps = fopen("/proc/self/maps", "r");
+  CHECK(maps);
+  for (char line[512]; fgets(line, sizeof line, maps);)
+    CHECK(!strstr(line, " rwx"));
+  fclose(maps);
+}
+
+int main(int argc, char **argv) {
+  CHECK(!dlerror());
+  uv_loop_t *loop = uv_default_loop();
+  CHECK(loop);
+  uv_timer_t timer = {.data = &finished};
+  uv_work_t job;
+  uv_fs_t request;
+  uv_process_t child;
+  CHECK(argc < 2 || dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL));
+  CHECK(uv_timer_init(loop, &timer) == 0 && uv_timer_start(&timer, on_timer, 1, 0) == 0);
+  CHECK(uv_queue_work(loop, &job, work, after_work) == 0);
+  CHECK(uv_fs_stat(loop, &request, "/", on_stat) == 0);
+  start_child(loop, &child);
+  CHECK(uv_run(loop, UV_RUN_DEFAULT) == 0 && finished == STEPS && uv_loop_close(loop) == 0);
+  check_no_writable_code();
+  puts("finished");
+  return 0;
+}
