@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -128,7 +129,8 @@ char *search_path(const char *program) {
   for (const char *rest = folders ? folders : "/bin:/usr/bin";; rest++) {
     size_t length = strcspn(rest, ":");
     char *path = format_text("%.*s/%s", length ? (int)length : 1, length ? rest : ".", program);
-    if (access(path, X_OK) == 0)
+    struct stat about;
+    if (access(path, X_OK) == 0 && stat(path, &about) == 0 && !S_ISDIR(about.st_mode))
       return path;
     free(path);
     rest += length;

@@ -7,6 +7,12 @@
 void node_start(void) __asm__("_ZN4node5StartEiPPc");
 void node_start(void) {
 }
+
+/* Node.js 20 adds this to its libuv, and refuses setuid if it is true. */
+int uv__node_patch_is_using_io_uring(void);
+int uv__node_patch_is_using_io_uring(void) {
+  return -1;
+}
 #endif
 
 #ifdef OTHER_VERSION

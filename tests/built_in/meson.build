@@ -48,6 +48,15 @@ foreach backend : ['io_uring', 'epoll']
     depends: built_in_programs, suite: backend, timeout: 300,
   )
 endforeach
+
+if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=address')
+  test('sanitized-child', find_program('sanitized'),
+    args: [gyre_command, drop_in, executable('sanitized-child', 'sanitized.c',
+      c_args: '-fsanitize=address', link_args: '-fsanitize=address',
+    )],
+    suite: 'cli',
+  )
+endif
 test('reach', find_program('reach'),
   args: [gyre_command, meson.current_build_dir()],
   depends: [drop_in, built_in_programs], suite: 'cli', timeout: 300,

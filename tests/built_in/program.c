@@ -1,4 +1,4 @@
-/* A program with libuv built in. It uses each kind of libuv's state, and prints whose that was.
+/* A program with libuv built in. It uses each kind of libuv's state.
  * Its argument, if any, is a library to load late. */
 #include <dlfcn.h>
 #include <stdio.h>
@@ -102,6 +102,11 @@ int main(int argc, char **argv) {
   start_child(loop, &child);
   CHECK(uv_run(loop, UV_RUN_DEFAULT) == 0 && finished == STEPS && uv_loop_close(loop) == 0);
   check_no_writable_code();
+  const char *keeps_credentials = getenv("KEEPS_CREDENTIALS");
+  if (keeps_credentials) {
+    int (*is_using_io_uring)(void) = dlsym(RTLD_DEFAULT, "uv__node_patch_is_using_io_uring");
+    CHECK(is_using_io_uring() == (strcmp(keeps_credentials, "yes") == 0));
+  }
   puts("finished");
   return 0;
 }

@@ -39,6 +39,26 @@ TEST(the_option_outranks_the_environment_which_defaults_to_auto) {
   run_in_child(choose_by_environment);
 }
 
+static void read_settings_of_the_environment(void) {
+  int64_t value = -1;
+  setenv("GYRE_OPTIONS", " Ring-Size = 8 ,mine.depth=3", 1);
+  assert_ok(gyre_environment_setting("sqpoll", &value));
+  assert_int_equal(value, -1);
+  assert_ok(gyre_environment_setting("ring_size", &value));
+  assert_int_equal(value, 8);
+  assert_ok(gyre_environment_setting("mine.depth", &value));
+  assert_int_equal(value, 3);
+  setenv("GYRE_OPTIONS", "ring_size=16,colour", 1);
+  assert_int_equal(gyre_environment_setting("ring_size", &value), -EINVAL);
+  assert_int_equal(value, 3);
+  assert_mentions(gyre_last_error(), "unknown setting \"colour\" (known: ");
+  assert_string_equal(strchr(gyre_last_error(), '\0') - 1, ")"); /* the list is whole */
+}
+
+TEST(settings_of_the_environment_can_be_read_without_a_loop) {
+  run_in_child(read_settings_of_the_environment);
+}
+
 TEST(a_path_that_holds_no_backend_is_named) {
   assert_no_backend("./missing.so", -ENOENT, "missing.so");
   write_file("text.so", "text", 4);

@@ -138,12 +138,18 @@ static int prepare(struct bench *bench, const struct request *request) {
   json_object_set_new(method, "seconds", json_real(bench->seconds));
   json_object_set_new(method, "client", json_string(trial->without_ring ? "epoll" : "io_uring"));
   json_t *workloads = json_object_get(trial->results, "workloads");
+  bool uses_node = false;
   for (const struct workload *each = catalog; each->name; each++)
-    if (is_chosen(request, each->name, each->flags & QUICK))
+    if (is_chosen(request, each->name, each->flags & QUICK)) {
       json_array_append_new(workloads, describe(each));
+      uses_node |= (each->flags & NODE) != 0;
+    }
   status = check_names(request, workloads);
   if (!status)
     status = find_node(bench);
+  if (uses_node && bench->node_has_own_libuv)
+    add_note(trial->results,
+             format_text("For Node.js, libuv is the one that %s has built in.", bench->node));
   if (!status && !request->commands && !(bench->dir = make_scratch(bench->dir)))
     status = EXIT_USAGE;
   return status;

@@ -28,11 +28,12 @@ struct bench {
   double seconds;
   const char *dir, *node;
   char *without_node; /* why Node.js cannot be used, or NULL */
+  bool node_has_own_libuv;
   bool no_syscalls;
   size_t failures;
 };
 
-/* Sets `without_node`. */
+/* Sets `without_node` and `node_has_own_libuv`. */
 void examine_node(struct bench *bench);
 /* Sets the trial's `without_ring`. */
 void examine_ring(struct bench *bench);

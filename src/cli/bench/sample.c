@@ -99,9 +99,8 @@ void examine_node(struct bench *bench) {
   child_run(&child, GRACE_S);
   if (child.failure)
     bench->without_node = format_text("%s cannot be run", bench->node);
-  else if (!strstr(child.output, "libuv.so.1"))
-    add_note(bench->trial.results,
-             format_text("For Node.js, libuv is the one that %s has built in.", bench->node));
+  else
+    bench->node_has_own_libuv = !strstr(child.output, "libuv.so.1");
   child_free(&child);
 }
 

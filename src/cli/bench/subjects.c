@@ -195,7 +195,7 @@ char *check_report(const struct child *child) {
     fclose(report);
   unlink(child->report);
   if (expected && !reported)
-    return format_text("never made a loop with Gyre's libuv.so.1: it does not use libuv, has it "
-                       "built in, or clears its environment");
+    return format_text("never made a loop with Gyre's libuv.so.1: it does not use libuv, has one "
+                       "built in that was not replaced, or clears its environment");
   return fault;
 }

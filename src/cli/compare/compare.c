@@ -27,7 +27,7 @@ struct outcome {
 
 static int print_help(void) {
   printf("Usage: gyre compare [OPTIONS] -- PROGRAM ARGS...\n"
-         "Runs a program that links libuv.so.1 on libuv, and on Gyre with epoll and io_uring.\n"
+         "Runs a libuv program, such as Node.js, on libuv, and on Gyre with epoll and io_uring.\n"
          "It reports wall time, CPU time, context switches and peak memory.\n\n"
          "  --load 'COMMAND'      the program is a server, measured while this shell command runs\n"
          "  --port N              start the load once this port is open (default: any socket)\n"

@@ -22,16 +22,21 @@ SYSTEM_LIBUV = Path(output_of("pkg-config", "--variable=libdir", "libuv"), "libu
 
 
 class Subject:
-    """Real libuv, or the drop-in on one backend. It is copied, so a rebuild disturbs no run."""
+    """Real libuv, the drop-in on one backend, or None for whichever libuv the program has.
+
+    It is copied, so a rebuild disturbs no run.
+    """
 
     def __init__(self, library, backend=None):
         self.name = backend or "libuv"
         self.environment = {"GYRE_BACKEND": backend} if backend else {}
         if backend and "GYRE_OPTIONS" in os.environ:
             self.environment["GYRE_OPTIONS"] = os.environ["GYRE_OPTIONS"]
+        if library:
+            self.environment["LD_PRELOAD"] = LIBRARY
         self.folder = tempfile.TemporaryDirectory(prefix="gyre-library-")
         self.library = Path(self.folder.name, "libuv.so.1")
-        shutil.copyfile(library, self.library)
+        shutil.copyfile(library or SYSTEM_LIBUV, self.library)
         self.library.chmod(0o755)
         self.library.parent.chmod(0o755)
 
@@ -85,5 +90,5 @@ class Sandbox:
 
     def variables(self, subject):
         common = {"PATH": "/usr/bin:/bin:/usr/sbin", "HOME": "/tmp/work", "LANG": "C.UTF-8"}
-        values = {**common, "LD_PRELOAD": LIBRARY, **self.environment, **subject.environment}
+        values = {**common, **self.environment, **subject.environment}
         return ["env", "-i", *(f"{name}={value}" for name, value in values.items())]

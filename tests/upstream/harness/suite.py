@@ -20,12 +20,16 @@ MOST_RETRIED = 40
 SHOWN_LINES = 30
 
 
-def parse_arguments(description):
+def make_parser(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("build", type=Path, help="Meson's build folder")
     parser.add_argument("patterns", nargs="*", default=[], help="run only the tests that match, as in 'tcp_*'")
     parser.add_argument("--backend", action="append", help="default: " + " and ".join(BACKENDS))
     parser.add_argument("--jobs", type=int, default=4, help="tests at a time (default: 4)")
+    return parser
+
+
+def parse_arguments(parser):
     arguments = parser.parse_intermixed_args()
     arguments.drop_in = arguments.build.resolve() / "compat/uv/libuv.so.1"
     if not arguments.drop_in.exists():
@@ -56,7 +60,7 @@ class Suite:
         status, output = self.sandbox.run(subject, self.command(test))
         if self.was_skipped(status, output):
             return "skipped", output
-        if status == 0:
+        if status == 0 and "and not on Gyre" not in output:
             return "passed", output
         ending = "timed out" if status == TIMED_OUT else f"exit status {status}"
         print(f"{subject.name}: {test}: {ending}", flush=True)
@@ -77,9 +81,12 @@ class Suite:
                     break
         return results
 
+    def baseline(self):
+        return Subject(reference() / "lib/libuv.so.1")
+
     def passing_on_libuv(self, tests):
         """The baseline is kept for each reference library."""
-        subject = Subject(reference() / "lib/libuv.so.1")
+        subject = self.baseline()
         digest = hashlib.sha256(subject.library.read_bytes()).hexdigest()[:12]
         with locked(f"{self.name}-baseline-{digest}.json") as path:
             outcomes = json.loads(path.read_text()) if path.exists() else {}
