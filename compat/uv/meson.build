@@ -41,16 +41,17 @@ subdir('os')
 # The core and liburing are linked in, so that a preload brings one file and exports only libuv's
 # names. Each further library would slow the start of every process that inherits the preload.
 static_liburing = dependency('liburing', static: true).partial_dependency(link_args: true, links: true)
+drop_in_link_args = [
+  '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  '-Wl,-Bsymbolic-functions',
+]
 drop_in = shared_library('uv', uv_sources,
   soversion: '1',
   include_directories: [public_include, uv_include],
   link_with: core_parts,
   dependencies: [uv_headers, threads, dl, static_liburing],
   gnu_symbol_visibility: 'hidden',
-  link_args: [
-    '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
-    '-Wl,-Bsymbolic-functions',
-  ],
+  link_args: drop_in_link_args,
   link_depends: 'exports.map',
   install: true,
   install_dir: get_option('libdir') / 'gyre',

@@ -74,7 +74,8 @@ static bool loads_libuv(const char *path) {
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
   pid_t child;
-  int error = posix_spawn(&child, argv[0], &actions, NULL, (char **)argv, (char *[]){variable, NULL});
+  int error =
+      posix_spawn(&child, argv[0], &actions, NULL, (char **)argv, (char *[]){variable, NULL});
   posix_spawn_file_actions_destroy(&actions);
   free(variable);
   close(ends[1]);
@@ -142,7 +143,7 @@ struct executable examine_executable(const char *path) {
     executable.obstacle = "is set-user-ID or set-group-ID, and the loader drops a preload when the "
                           "ID changes";
   else if (getxattr(path, "security.capability", NULL, 0) > 0)
-    executable.obstacle = "has file capabilities, and the loader then drops a preload for all "
-                          "users but root";
+    executable.obstacle =
+        "has file capabilities, so the loader drops a preload unless root runs it";
   return executable;
 }

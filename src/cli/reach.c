@@ -150,8 +150,8 @@ void warn_if_out_of_reach(const char *const *argv) {
   bool exists = search.file_count > 0;
   for (size_t i = 1; exists && !has_libuv && argv[i]; i++)
     has_libuv = strchr(argv[i], '/') && access(argv[i], X_OK) == 0
-                  ? read_word(&search, &place, argv[i])
-                  : read_text(&search, &place, argv[i]);
+                    ? read_word(&search, &place, argv[i])
+                    : read_text(&search, &place, argv[i]);
   if (exists && !has_libuv)
     complain(0,
              "warning: found no libuv in %s, so only what it loads or starts can run on Gyre; "

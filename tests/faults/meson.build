@@ -7,9 +7,16 @@ native_faults = {
   'dependencies': fault_deps + [gyre_dep],
   'export_dynamic': true,
 }
+# The drop-in's own objects, with liburing as a shared library, whose functions can be replaced.
+open_drop_in = shared_library('uv-with-shared-liburing',
+  objects: drop_in.extract_all_objects(recursive: true),
+  link_with: core_parts,
+  dependencies: [threads, dl, liburing],
+  link_args: drop_in_link_args,
+)
 drop_in_faults = {
   'include_directories': [support_include, public_include, uv_include],
-  'link_with': [support, files_support, drop_in],
+  'link_with': [support, files_support, open_drop_in],
   'dependencies': fault_deps + [uv_headers],
   'export_dynamic': true,
 }

@@ -96,7 +96,8 @@ static bool prepare_run(struct executable *executable, struct patch *patch, stru
     ++*next;
   const struct dl_phdr_info *image = &executable->image;
   const Elf64_Phdr *segment = segment_of(image, (*next)->code, JUMP_BYTES);
-  size_t offset = (uintptr_t)run->original - image->dlpi_addr - segment->p_vaddr + segment->p_offset;
+  size_t offset =
+      (uintptr_t)run->original - image->dlpi_addr - segment->p_vaddr + segment->p_offset;
   uint8_t *copy = mmap(NULL, run->size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_POPULATE,
                        executable->fd, (off_t)offset);
   if (copy == MAP_FAILED)

@@ -38,8 +38,9 @@ static int note_object(struct dl_phdr_info *object, size_t size, void *context) 
     order->executable = *object;
   if (segment_of(object, (const void *)note_object, 1))
     order->drop_in = object->dlpi_name;
-  return order->drop_in || segment_of(object, (const void *)getauxval(AT_BASE), 1) ||
-         (!getauxval(AT_BASE) && strstr(object->dlpi_name, "/ld-"));
+  uintptr_t loader = getauxval(AT_BASE); /* 0 if it was run as a program */
+  return order->drop_in || (loader ? segment_of(object, (const void *)loader, 1) != NULL
+                                   : object->dlpi_name && strstr(object->dlpi_name, "/ld-"));
 }
 
 static bool exports(const struct executable *executable, const char *name) {

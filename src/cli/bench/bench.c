@@ -156,8 +156,7 @@ static int prepare(struct bench *bench, const struct request *request) {
 }
 
 static void skip_for_want_of_node(const struct bench *bench, json_t *entry) {
-  char *reason =
-      format_text("%s; name a Node.js with --node", bench->without_node);
+  char *reason = format_text("%s; name a Node.js with --node", bench->without_node);
   json_object_set_new(entry, "skipped", json_text(reason));
   free(reason);
 }
