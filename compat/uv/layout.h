@@ -185,7 +185,10 @@ struct request {
   void *data;
   uv_req_type type;
   bool cancelled;
-  gyre_job job; /* for those that can go to the pool */
+  union {
+    gyre_job job;         /* for those that can go to the pool */
+    size_t bytes_written; /* for a write, which has no other room */
+  };
 };
 OVERLAY(request, uv_req_t);
 
@@ -201,7 +204,7 @@ struct write {
   unsigned next;
   uv_buf_t *buffers; /* `inline_buffers`, or allocated */
   unsigned count;
-  int status;
+  int status; /* positive while it is queued */
   uv_buf_t inline_buffers[INLINE_BUFFERS];
 };
 OVERLAY(write, uv_write_t);

@@ -1,5 +1,5 @@
 /*
- * <uv.h> as of libuv 1.52, whichever version from 1.44 on is installed.
+ * <uv.h> as of libuv 1.52, and 1.53's one new function, whichever version from 1.44 is installed.
  *
  * Functions are declared again regardless, which a newer header checks for us. Types and constants
  * are declared only for the versions that lack them.
@@ -85,6 +85,7 @@ UV_NEWER int uv_udp_try_send2(uv_udp_t *handle, unsigned count, uv_buf_t *bufs[]
 UV_NEWER size_t uv_utf16_length_as_wtf8(const uint16_t *utf16, ssize_t utf16_len);
 UV_NEWER int uv_utf16_to_wtf8(const uint16_t *utf16, ssize_t utf16_len, char **wtf8_ptr,
                               size_t *wtf8_len_ptr);
+UV_NEWER size_t uv_write_nwritten(const uv_write_t *req);
 UV_NEWER ssize_t uv_wtf8_length_as_utf16(const char *wtf8);
 UV_NEWER void uv_wtf8_to_utf16(const char *wtf8, uint16_t *utf16, size_t utf16_len);
 /* NOLINTEND(readability-redundant-declaration) */

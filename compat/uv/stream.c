@@ -72,6 +72,9 @@ static void serve_writes(struct stream *stream) {
   stream_run_write_callbacks(stream);
   if (!gyre_list_empty(&stream->writes))
     return;
+  /* A callback has cancelled what the shutdown waited for. That is reported first. */
+  if (stream->shutting_down && stream_has_cancelled_write(stream))
+    return;
   /* A shutdown must follow the bytes that the core still holds. */
   bool awaits_room = stream->shutting_down && stream->is_buffered &&
                      gyre_flush_sends(stream_core(stream), stream_fd(stream)) == UV_EAGAIN;
@@ -112,6 +115,8 @@ static void on_pending(gyre_loop *core, gyre_hook *hook) {
     serve_writes(stream);
   else if (connect_has_ended(stream))
     finish_connect(stream);
+  else if (stream_has_cancelled_write(stream)) /* the connect may take minutes */
+    stream_run_write_callbacks(stream);
 }
 SERVES_HANDLE(on_pending, struct stream, handle.hook);
 

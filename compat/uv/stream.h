@@ -64,6 +64,10 @@ void stream_read(struct stream *stream, int events);
 void stream_await_room(struct stream *stream, bool awaits);
 void stream_write_queued(struct stream *stream);
 void stream_fail_writes(struct stream *stream, int error);
+/* uv_cancel. A write that has ended keeps its result. */
+int stream_cancel_write(struct write *write);
+/* Whether the callback of one is still to come. */
+bool stream_has_cancelled_write(struct stream *stream);
 void stream_run_write_callbacks(struct stream *stream);
 void stream_finish_shutdown(struct stream *stream);
 

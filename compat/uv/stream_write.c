@@ -6,7 +6,7 @@
 #include <limits.h>
 #include <poll.h>
 
-enum { WRITES_PER_CALL = 33, BUFFERS_MAX = 1 << 20 };
+enum { WRITES_PER_CALL = 33, BUFFERS_MAX = 1 << 20, STILL_QUEUED = 1 };
 
 static struct write *write_at(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct write, link);
@@ -72,6 +72,7 @@ static void finish_write(struct stream *stream, struct write *write, int status)
 /* Counts `sent` bytes against the request. Empty buffers behind the last byte take a write of their
  * own, as in libuv. */
 static void consume(struct stream *stream, struct write *write, size_t sent) {
+  write->request.bytes_written += sent;
   do {
     uv_buf_t *buffer = &write->buffers[write->next];
     size_t share = sent < buffer->len ? sent : buffer->len;
@@ -162,6 +163,8 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
   if (!(write->buffers = buffers_copy(write->inline_buffers, bufs, nbufs)))
     return UV_ENOMEM;
   write->request.type = UV_WRITE;
+  write->request.bytes_written = 0;
+  write->status = STILL_QUEUED;
   write->callback = cb;
   write->send_handle = send_handle;
   write->stream = handle;
@@ -183,6 +186,30 @@ int uv_write2(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsig
 int uv_write(uv_write_t *req, uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs,
              uv_write_cb cb) {
   return uv_write2(req, handle, bufs, nbufs, NULL, cb);
+}
+
+size_t uv_write_nwritten(const uv_write_t *req) {
+  return write_of(req)->request.bytes_written;
+}
+
+int stream_cancel_write(struct write *write) {
+  if (!write->stream) /* it was never started */
+    return UV_EINVAL;
+  if (!write->buffers) /* it has been called back, and its stream may be gone */
+    return 0;
+  struct stream *stream = stream_of(write->stream);
+  if (handle_is_closing(&stream->handle))
+    return UV_EBUSY;
+  if (write->status == STILL_QUEUED)
+    finish_write(stream, write, UV_ECANCELED);
+  return 0;
+}
+
+bool stream_has_cancelled_write(struct stream *stream) {
+  GYRE_LIST_EACH (link, &stream->finished_writes)
+    if (write_at(link)->status == UV_ECANCELED)
+      return true;
+  return false;
 }
 
 int uv_try_write2(uv_stream_t *handle, const uv_buf_t bufs[], unsigned int nbufs,

@@ -1,5 +1,5 @@
 /* Requests that run on the worker pool. */
-#include "handle.h"
+#include "stream.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -82,6 +82,8 @@ int uv_cancel(uv_req_t *req) {
   case UV_RANDOM:
   case UV_WORK:
     return cancel(request_of(req));
+  case UV_WRITE:
+    return stream_cancel_write(write_of((uv_write_t *)req));
   default:
     return UV_EINVAL;
   }

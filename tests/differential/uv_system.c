@@ -88,7 +88,9 @@ static void pass_null(void) {
   CALL(uv_if_indextoname(1, NULL, NULL));
   CALL(uv_replace_allocator(NULL, realloc, calloc, free));
   CALL(uv_queue_work(&loop, &(uv_work_t){0}, NULL, NULL));
-  CALL(uv_cancel(&(uv_req_t){.type = (uv_req_type)PICK(0, UV_WRITE, UV_CONNECT, 99)}));
+  /* The reference cancels no write, so only one that was never started can be compared. */
+  uv_write_t unstarted = {.type = (uv_req_type)PICK(0, UV_WRITE, UV_CONNECT, UV_SHUTDOWN, 99)};
+  CALL(uv_cancel((uv_req_t *)&unstarted));
 }
 
 static void pass_numbers(void) {

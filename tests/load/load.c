@@ -1,5 +1,5 @@
 /* What loading the drop-in brings, and what it must not do. This program is not linked to it.
- * exports.txt lists the functions that libuv 1.52.1 exports on Linux. */
+ * exports.txt lists the functions that libuv 1.52.1 exports on Linux, and 1.53's addition. */
 #include "check.h"
 
 #include <dlfcn.h>
@@ -9,7 +9,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-enum { EXPORT_COUNT = 318 };
+enum { EXPORT_COUNT = 319 };
 
 void fixture_prepare(void) {
 }

@@ -122,6 +122,7 @@ foreach name : [
   'builtin_accepts',
   'builtin_before_exec',
   'builtin_blocked_workers',
+  'builtin_cancel_write',
   'builtin_cgroup',
   'builtin_embed',
   'builtin_fs_inline',
