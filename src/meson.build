@@ -3,7 +3,8 @@ layer_sources = {
   'base': ['alloc', 'error', 'fork', 'process_hook', 'settings'],
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
-  'observe': ['counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file'],
+  'observe': ['counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file',
+    'recorder', 'recorder_intervals', 'recorder_spans'],
   'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool'],
   'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
   'fs': [

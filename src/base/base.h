@@ -85,7 +85,14 @@ bool process_hook_add(struct process_hook *hook,
 void process_hook_remove(struct process_hook *hook);
 
 /* The process's own locks, in the order in which a thread may take them. */
-enum process_lock { POOL_LOCK, STATS_LOCK, TRACE_LOCK, CLOSED_RINGS_LOCK, PROCESS_LOCKS };
+enum process_lock {
+  POOL_LOCK,
+  STATS_LOCK,
+  RECORDER_LOCK,
+  TRACE_LOCK,
+  CLOSED_RINGS_LOCK,
+  PROCESS_LOCKS
+};
 
 /* Runs before the program's constructors, also in a static link. */
 #define EARLY_CONSTRUCTOR __attribute__((constructor(101)))

@@ -40,6 +40,7 @@ static const struct rule rules[] = {
     {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},
     {"shuffle_stall_us", 0, 999999, {NULL}},
     {"trace_limit_mb", 1, 1 << 20, {NULL}},
+    {"trace_slow_ms", 0, 3600000, {NULL}},
 };
 
 static const struct rule backend_rule = {"", INT64_MIN, INT64_MAX, {NULL}};

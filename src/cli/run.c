@@ -18,6 +18,7 @@ static int usage(FILE *out, int status) {
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
         "  --seed N            the seed of the shuffle backend\n"
         "  --trace FILE        write a trace that Perfetto opens; other processes write FILE.PID\n"
+        "  --slow-ms N         trace only the turns around one that works for N ms or more\n"
         "  --stats             print each loop's statistics at exit\n",
         out);
   return status;
@@ -51,19 +52,35 @@ static int start_trace(const char *path) {
   return 0;
 }
 
+/* The library checks the number, as it does any setting's. */
+static bool record_slow_turns(const char *slow_ms, const char *trace) {
+  const char *file = trace ? trace : getenv("GYRE_TRACE");
+  if (!file || !*file)
+    return !complain(EXIT_USAGE, "--slow-ms needs --trace FILE");
+  if (strchr(slow_ms, ','))
+    return !complain(EXIT_USAGE, "--slow-ms is \"%s\", but must be a whole number", slow_ms);
+  char *setting = format_text("trace_slow_ms=%s", slow_ms);
+  add_setting(setting);
+  free(setting);
+  return true;
+}
+
 int command_run(int argc, char **argv) {
   static const struct option options[] = {
       LOOP_OPTIONS,
       {"trace", required_argument, NULL, 't'},
+      {"slow-ms", required_argument, NULL, 'm'},
       {"stats", no_argument, NULL, 'S'},
       {"help", no_argument, NULL, 'h'},
       {NULL, 0, NULL, 0},
   };
   const char *backend = NULL;
-  const char *trace = NULL;
+  const char *trace = NULL, *slow_ms = NULL;
   for (int letter; (letter = next_option(argc, argv, options, true)) != -1;) {
     if (letter == 't')
       trace = optarg;
+    else if (letter == 'm')
+      slow_ms = optarg;
     else if (letter == 'S')
       setenv("GYRE_STATS", "1", 1);
     else if (!take_loop_option(letter, &backend))
@@ -71,6 +88,8 @@ int command_run(int argc, char **argv) {
   }
   if (optind == argc)
     return usage(stderr, complain(EXIT_USAGE, "no program to run"));
+  if (slow_ms && !record_slow_turns(slow_ms, trace))
+    return EXIT_USAGE;
   int status = choose_backend(backend);
   if (status)
     return status;

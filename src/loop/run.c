@@ -141,6 +141,8 @@ static void end_abandoned_run(gyre_loop *loop) {
     gyre_list_splice(run->round_home, &run->round);
   run->round_home = NULL;
   run->running = false;
+  if (is_observed(loop))
+    observe_run_abandoned(loop);
   if (has(&loop->thread.asyncs_in_round))
     atomic_store(&loop->thread.mailbox.has_mail, true);
 }

@@ -67,12 +67,12 @@ static void look_up(char name[SYMBOL_SIZE], gyre_function function) {
 }
 
 /* dladdr walks a whole symbol table, so its answers are kept. */
-const char *symbol_name(struct observer *observer, gyre_function function) {
+const char *cached_symbol_name(struct symbol cache[SYMBOLS_CACHED], gyre_function function) {
   enum { PROBES = 8 };
   size_t home = (size_t)((uintptr_t)function * 0x9e3779b97f4a7c15U >> 32);
   struct symbol *symbol = NULL;
   for (size_t i = 0; i < PROBES; i++) {
-    symbol = &observer->symbols[(home + i) % SYMBOLS_CACHED];
+    symbol = &cache[(home + i) % SYMBOLS_CACHED];
     if (symbol->function == function)
       return symbol->name;
     if (!symbol->function)
@@ -81,6 +81,10 @@ const char *symbol_name(struct observer *observer, gyre_function function) {
   symbol->function = function;
   look_up(symbol->name, function);
   return symbol->name;
+}
+
+const char *symbol_name(struct observer *observer, gyre_function function) {
+  return cached_symbol_name(observer->symbols, function);
 }
 
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait) {

@@ -107,6 +107,14 @@ void event_add_ms(struct event *event, const char *key, uint64_t time_ns) {
   put(event, "%" PRIu64 ".%03" PRIu64, time_ns / NS_PER_MS, time_ns % NS_PER_MS / NS_PER_US);
 }
 
+void event_add_timeout(struct event *event, int64_t timeout_ns, const char *reason) {
+  if (timeout_ns > 0)
+    event_add_ms(event, "timeout_ms", (uint64_t)timeout_ns);
+  else
+    event_add_number(event, "timeout_ms", timeout_ns);
+  event_add_text(event, "reason", reason);
+}
+
 void event_write(struct event *event) {
   put(event, "%s", event->has_arguments ? "}}" : "}");
   trace_file_append(event->text, event->length);

@@ -45,13 +45,16 @@ static bool wants_statistics(void) {
 
 int observe_open(gyre_loop *loop) {
   int64_t limit_mb = settings_get(&loop->settings, "trace_limit_mb", TRACE_LIMIT_DEFAULT_MB);
-  bool traces = trace_file_open((uint64_t)limit_mb << 20);
+  int64_t slow_ms = settings_get(&loop->settings, "trace_slow_ms", 0);
+  bool traces = trace_file_open((uint64_t)limit_mb << 20, slow_ms > 0);
   bool prints = wants_statistics();
   if (!traces && !prints)
     return 0;
   if (gyre_measure_time(loop) != 0)
     return fail_with(-ENOMEM, "no memory to observe a loop");
-  loop->observe.observer->traces = traces;
+  if (traces && slow_ms > 0 && !recorder_open(loop->observe.observer, slow_ms * NS_PER_MS))
+    return fail_with(-ENOMEM, "no memory to record a loop");
+  loop->observe.observer->traces = traces && slow_ms == 0;
   loop->observe.observer->prints = prints;
   if (prints)
     stats_enlist(loop->observe.observer);
@@ -59,6 +62,8 @@ int observe_open(gyre_loop *loop) {
 }
 
 void observe_close(gyre_loop *loop) {
+  if (loop->observe.observer && loop->observe.observer->recorder)
+    recorder_close(loop->observe.observer->recorder);
   if (loop->observe.observer && loop->observe.observer->prints)
     stats_print_and_delist(loop->observe.observer);
   gyre_free(loop->observe.observer);
@@ -84,8 +89,15 @@ static void write_plain(struct track *track, char type, const char *category, co
 
 /* The trace is flushed wherever the loop gives up control: to a callback, a wait or its caller. */
 void observe_run_end(gyre_loop *loop) {
+  if (loop->observe.observer->recorder)
+    record_run_end(loop->observe.observer->recorder);
   if (traces(loop->observe.observer))
     trace_file_flush();
+}
+
+void observe_run_abandoned(gyre_loop *loop) {
+  if (loop->observe.observer->recorder)
+    record_run_abandoned(loop->observe.observer->recorder);
 }
 
 /* ---- Phases and waits ---- */
@@ -97,17 +109,11 @@ uint64_t observe_phase(gyre_loop *loop, gyre_phase phase) {
   observer->phase_start_ns = now_ns;
   observer->events_before = loop->counters.events;
   observer->timeout_reason = NULL;
+  if (observer->recorder)
+    record_phase(observer->recorder, phase, now_ns);
   if (traces(observer))
     write_plain(&observer->track, 'B', "phase", phase_name(phase), now_ns);
   return now_ns;
-}
-
-static void add_timeout(struct event *event, int64_t timeout_ns, const char *reason) {
-  if (timeout_ns > 0)
-    event_add_ms(event, "timeout_ms", (uint64_t)timeout_ns);
-  else
-    event_add_number(event, "timeout_ms", timeout_ns);
-  event_add_text(event, "reason", reason);
 }
 
 void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
@@ -120,12 +126,14 @@ void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
   counters->batches += batch > 0;
   counters->batched_events += batch;
   raise_to(&counters->largest_batch, batch);
+  if (observer->recorder)
+    record_phase_end(observer->recorder, start_ns, now_ns, batch);
   if (!traces(observer))
     return;
   struct event event;
   event_start(&event, &observer->track, 'E', "phase", phase_name(phase), now_ns);
   if (phase == GYRE_PHASE_POLL && observer->timeout_reason) {
-    add_timeout(&event, observer->timeout_ns, observer->timeout_reason);
+    event_add_timeout(&event, observer->timeout_ns, observer->timeout_reason);
     event_add_number(&event, "events", (int64_t)batch);
   }
   event_write(&event);
@@ -134,6 +142,9 @@ void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
 void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
   struct observer *observer = loop->observe.observer;
   observer->wait_start_ns = gyre_clock_ns();
+  if (observer->recorder)
+    record_wait(observer->recorder, observer->wait_start_ns, timeout_ns,
+                timeout_reason(loop, timeout_ns, may_wait));
   if (!traces(observer))
     return;
   const char *reason = timeout_reason(loop, timeout_ns, may_wait);
@@ -143,7 +154,7 @@ void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
   }
   struct event event;
   event_start(&event, &observer->track, 'B', "wait", "wait", observer->wait_start_ns);
-  add_timeout(&event, timeout_ns, reason);
+  event_add_timeout(&event, timeout_ns, reason);
   event_write(&event);
   if (timeout_ns != 0)
     trace_file_flush();
@@ -153,6 +164,8 @@ void observe_wait_end(gyre_loop *loop) {
   struct observer *observer = loop->observe.observer;
   uint64_t now_ns = gyre_clock_ns();
   loop->counters.wait_ns += now_ns - observer->wait_start_ns;
+  if (observer->recorder)
+    record_wait_end(observer->recorder, observer->wait_start_ns, now_ns);
   observer->wait_start_ns = 0;
   if (traces(observer))
     write_plain(&observer->track, 'E', "wait", "wait", now_ns);
@@ -168,6 +181,10 @@ static void start_operation_event(struct event *event, struct observer *observer
 
 static void trace_submission(struct observer *observer, const void *id,
                              const gyre_description *description) {
+  if (observer->recorder) {
+    record_submission(observer->recorder, id, description);
+    return;
+  }
   struct event event;
   start_operation_event(&event, observer, 'b', id, description->name);
   if (description->fd >= 0)
@@ -187,7 +204,7 @@ static void trace_completion(struct observer *observer, const void *id, const ch
 }
 
 void observe_submission(gyre_loop *loop, const gyre_source *source) {
-  if (!traces(loop->observe.observer))
+  if (!loop->observe.observer->recorder && !traces(loop->observe.observer))
     return;
   gyre_description description;
   describe_source(loop, source, &description);
@@ -195,15 +212,19 @@ void observe_submission(gyre_loop *loop, const gyre_source *source) {
 }
 
 bool gyre_loop_traced(const gyre_loop *loop) {
-  return loop->observe.observer && loop->observe.observer->traces;
+  return loop->observe.observer &&
+         (loop->observe.observer->traces || loop->observe.observer->recorder);
 }
 
 void gyre_trace_begin(gyre_loop *loop, const void *id, const char *name, int fd) {
-  if (loop->observe.observer && traces(loop->observe.observer))
+  if (loop->observe.observer &&
+      (loop->observe.observer->recorder || traces(loop->observe.observer)))
     trace_submission(loop->observe.observer, id, &(gyre_description){.name = name, .fd = fd});
 }
 
 void gyre_trace_end(gyre_loop *loop, const void *id, const char *name, int64_t result) {
+  if (loop->observe.observer && loop->observe.observer->recorder)
+    record_completion(loop->observe.observer->recorder, id, name, result);
   if (!loop->observe.observer || !traces(loop->observe.observer))
     return;
   trace_completion(loop->observe.observer, id, name, result);
@@ -246,6 +267,8 @@ void observe_call(gyre_loop *loop, const gyre_source *source, struct call *call)
   if (traces(loop->observe.observer))
     trace_call(loop->observe.observer, source, &call->description, late_ns);
   call->start_ns = gyre_clock_ns();
+  if (loop->observe.observer->recorder)
+    record_call(loop->observe.observer->recorder, source, call, late_ns);
   loop->observe.observer->call = *call;
   loop->observe.observer->caller = pthread_self();
 }
@@ -262,6 +285,8 @@ void count_call(struct observer *observer, const struct call *call, uint64_t end
 void observe_call_end(gyre_loop *loop, const struct call *call) {
   uint64_t now_ns = gyre_clock_ns();
   count_call(loop->observe.observer, call, now_ns);
+  if (loop->observe.observer->recorder)
+    record_call_end(loop->observe.observer->recorder, call->start_ns, now_ns);
   if (traces(loop->observe.observer))
     write_plain(&loop->observe.observer->track, 'E', "callback", call->description.name, now_ns);
 }
@@ -302,6 +327,10 @@ static struct track *worker_track(void) {
 void observe_job_run(gyre_job *job) {
   struct observer *observer = job->loop->observe.observer;
   uint64_t wait_ns = count_pool_wait(observer, job);
+  if (observer->recorder) {
+    record_job_run(job, worker_track(), wait_ns);
+    return;
+  }
   if (!traces(observer)) {
     job->run(job);
     return;

@@ -40,6 +40,8 @@ void observe_call_end(gyre_loop *loop, const struct call *call);
 void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait);
 void observe_wait_end(gyre_loop *loop);
 void observe_run_end(gyre_loop *loop);
+/* The loop has found that an exception or a longjmp left its last run. */
+void observe_run_abandoned(gyre_loop *loop);
 /* An operation or a job has started. Its callback ends it. */
 void observe_submission(gyre_loop *loop, const gyre_source *source);
 /* A job joins the pool's queue. The worker that takes it then runs it through observe_job_run. */

@@ -24,6 +24,7 @@ struct observer {
   gyre_loop *loop;
   gyre_link link; /* among the loops whose statistics are still to be printed */
   bool traces, prints;
+  struct recorder *recorder; /* it stands in for `traces` if only slow turns are wanted */
   struct track track;
   uint64_t start_ns;
 
@@ -50,6 +51,7 @@ void count_call(struct observer *observer, const struct call *call, uint64_t end
 const char *phase_name(gyre_phase phase);
 void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out);
 const char *symbol_name(struct observer *observer, gyre_function function);
+const char *cached_symbol_name(struct symbol cache[SYMBOLS_CACHED], gyre_function function);
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait);
 
 /* stats.c */
@@ -85,16 +87,42 @@ void event_identify(struct event *event, const void *id);
 void event_add_text(struct event *event, const char *key, const char *text);
 void event_add_number(struct event *event, const char *key, int64_t number);
 void event_add_ms(struct event *event, const char *key, uint64_t time_ns);
+void event_add_timeout(struct event *event, int64_t timeout_ns, const char *reason);
 void event_write(struct event *event);
 
 /* trace_file.c: the process's one file. All are safe from any thread. */
-/* False if $GYRE_TRACE asks for nothing, or the file cannot be written. */
-bool trace_file_open(uint64_t limit_bytes);
+/* False if $GYRE_TRACE asks for nothing, or the file cannot be written. With
+ * `is_sparse`, a FILE.PID is made only for its first event. */
+bool trace_file_open(uint64_t limit_bytes, bool is_sparse);
 /* Differs in a forked child, which has a file of its own. 0 once nothing more can be written. */
 unsigned trace_file_serial(void);
 int trace_file_pid(void);
 void trace_file_append(const char *text, size_t length);
 /* What was appended before this outlives the process, however that ends. */
 void trace_file_flush(void);
+/* Whether a span could begin, and it and those around it could still end before the size limit. */
+bool trace_file_has_room(void);
+/* Ends the file as its size limit does. */
+void trace_file_end(void);
+
+/* recorder*.c: the flight recorder. The end of a span names it by its start. */
+bool recorder_open(struct observer *observer, int64_t slow_ns);
+void recorder_close(struct recorder *recorder);
+void record_phase(struct recorder *recorder, gyre_phase phase, uint64_t now_ns);
+void record_phase_end(struct recorder *recorder, uint64_t start_ns, uint64_t now_ns,
+                      uint64_t events);
+void record_wait(struct recorder *recorder, uint64_t now_ns, int64_t timeout_ns,
+                 const char *reason);
+void record_wait_end(struct recorder *recorder, uint64_t start_ns, uint64_t now_ns);
+void record_call(struct recorder *recorder, const gyre_source *source, const struct call *call,
+                 uint64_t late_ns);
+void record_call_end(struct recorder *recorder, uint64_t start_ns, uint64_t now_ns);
+void record_submission(struct recorder *recorder, const void *id,
+                       const gyre_description *description);
+void record_completion(struct recorder *recorder, const void *id, const char *name, int64_t result);
+void record_run_end(struct recorder *recorder);
+void record_run_abandoned(struct recorder *recorder);
+/* Runs the job, on its worker. */
+void record_job_run(gyre_job *job, const struct track *worker, uint64_t queued_ns);
 
 #endif

@@ -10,7 +10,8 @@
  * does a disk that is nearly full or slow.
  *
  * The process that takes $GYRE_TRACE's file turns the variable into "+FILE" for its descendants.
- * That means: take FILE only if it is empty, and else write FILE.PID.
+ * That means: take FILE only if it is empty, and else write FILE.PID. A flight
+ * recorder puts that off until it has an event, or a service would leave a file for each child.
  */
 #include "observer.h"
 
@@ -26,7 +27,7 @@
 #include <sys/stat.h>
 #include <sys/uio.h>
 
-enum { PAGE = 4096, NAMES_TRIED = 100 };
+enum { PAGE = 4096, NAMES_TRIED = 100, LAST_EVENT_SIZE = 160 };
 
 #define OPENING "{\"gyreTraceVersion\":1,\"gyreVersion\":\"" GYRE_VERSION "\",\"traceEvents\":[\n"
 /* The last bytes of the last page, as four pairs: see carry_brackets. */
@@ -44,6 +45,7 @@ static struct {
   uint64_t limit_bytes;
   char request[PATH_MAX + 1]; /* "+FILE" once a file was taken */
   struct disk_waits waits;
+  bool is_sparse, is_put_off;
   bool has_events;
   off_t size, page_offset;
   size_t used, flushed;
@@ -161,7 +163,7 @@ static void put_event(const char *text, size_t length) {
 }
 
 static void end_at_limit(void) {
-  char text[160];
+  char text[LAST_EVENT_SIZE];
   int length = snprintf(text, sizeof text,
                         "{\"ph\":\"i\",\"name\":\"size limit reached\",\"ts\":%llu,\"pid\":%d,"
                         "\"tid\":0,\"s\":\"g\"}",
@@ -171,16 +173,42 @@ static void end_at_limit(void) {
   stop("it has reached its size limit (the setting trace_limit_mb, or ulimit -f)");
 }
 
+static bool open_own_file(void);
+
+static bool make_room(size_t length) {
+  if (!file.serial || (file.is_put_off && !open_own_file()))
+    return false;
+  return file.used + length + 2 <= PAGE - sizeof closing || turn_page();
+}
+
 void trace_file_append(const char *text, size_t length) {
   int saved = errno;
   lock();
-  bool fits = file.used + length + 2 <= PAGE - sizeof closing;
-  if (file.serial && (fits || turn_page())) {
+  if (make_room(length)) {
     if ((uint64_t)file.page_offset + PAGE + PAGE > file.limit_bytes)
       end_at_limit();
     else
       put_event(text, length);
   }
+  unlock();
+  errno = saved;
+}
+
+/* The last page is for the last event. Of the two before it, one may be nearly full. */
+bool trace_file_has_room(void) {
+  if (!trace_file_serial())
+    return false;
+  lock();
+  bool has_room = (uint64_t)file.page_offset + 4 * (uint64_t)PAGE <= file.limit_bytes;
+  unlock();
+  return has_room;
+}
+
+void trace_file_end(void) {
+  int saved = errno;
+  lock();
+  if (make_room(LAST_EVENT_SIZE))
+    end_at_limit();
   unlock();
   errno = saved;
 }
@@ -226,41 +254,49 @@ static int claim_own_file(const char *path) {
   return fd;
 }
 
+static bool write_opening(void) {
+  if (file.fd < 0)
+    return stop(file.fd == -ESPIPE ? "it is not a regular file" : strerror(-file.fd));
+  put(OPENING, strlen(OPENING));
+  memcpy(file.page + PAGE - sizeof closing, closing, sizeof closing);
+  if (add_page())
+    return true;
+  RETRY_SYSCALL(ftruncate(file.fd, 0)); /* a part of the page is no JSON */
+  return false;
+}
+
+static bool open_own_file(void) {
+  file.is_put_off = false;
+  file.fd = claim_own_file(file.request + (file.request[0] == '+'));
+  return write_opening();
+}
+
 static void open_file(void) {
   bool replaces = file.request[0] != '+';
   const char *path = file.request + !replaces;
   file.pid = getpid();
   file.fd = claim(path, replaces);
-  if (file.fd == -EEXIST)
-    file.fd = claim_own_file(path);
-  if (file.fd < 0) {
-    stop(file.fd == -ESPIPE ? "it is not a regular file" : strerror(-file.fd));
-    return;
-  }
-  file.waits = (struct disk_waits){0};
+  file.is_put_off = file.fd == -EEXIST;
   char absolute[PATH_MAX];
-  if (realpath(path, absolute)) {
+  if ((file.fd >= 0 || file.is_put_off) && realpath(path, absolute)) {
     snprintf(file.request, sizeof file.request, "+%s", absolute);
     /* Replacing a variable swaps one pointer, so other threads may go on reading. */
     if (replaces && secure_getenv("GYRE_TRACE"))
       setenv("GYRE_TRACE", file.request, 1);
   }
+  file.waits = (struct disk_waits){0};
   clear_page();
-  file.size = 0;
+  file.size = file.page_offset = 0;
   file.has_events = false;
-  put(OPENING, strlen(OPENING));
-  memcpy(file.page + PAGE - sizeof closing, closing, sizeof closing);
-  if (add_page())
+  if (file.is_put_off ? file.is_sparse || open_own_file() : write_opening())
     file.serial = ++file.files_opened;
-  else /* a part of the page is no JSON */
-    RETRY_SYSCALL(ftruncate(file.fd, 0));
 }
 
 static void renew(void) {
   lock();
   struct stat about;
   bool is_ours = fd_is_ours(&about);
-  if (file.epoch != fork_epoch() || (file.serial && !is_ours)) {
+  if (file.epoch != fork_epoch() || (file.serial && !is_ours && !file.is_put_off)) {
     if (is_ours)
       close(file.fd);
     open_file();
@@ -279,13 +315,14 @@ int trace_file_pid(void) {
   return file.pid;
 }
 
-bool trace_file_open(uint64_t limit_bytes) {
+bool trace_file_open(uint64_t limit_bytes, bool is_sparse) {
   const char *request = secure_getenv("GYRE_TRACE");
   if (!request || !*request)
     return false;
   lock();
   if (!file.request[0]) {
     snprintf(file.request, sizeof file.request, "%s", request);
+    file.is_sparse = is_sparse;
     struct rlimit allowed;
     getrlimit(RLIMIT_FSIZE, &allowed);
     file.limit_bytes = limit_bytes < allowed.rlim_cur ? limit_bytes : allowed.rlim_cur;

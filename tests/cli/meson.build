@@ -14,6 +14,8 @@ test('http-load', find_program('../http-load'),
 
 observed = executable('observed', 'observed.c', dependencies: gyre_uv_dep, export_dynamic: true)
 test('observe', find_program('observe'), args: [gyre_command, observed], suite: 'cli', timeout: 300)
+recorded = executable('recorded', 'recorded.c', dependencies: gyre_uv_dep, export_dynamic: true)
+test('recorder', find_program('recorder'), args: [gyre_command, recorded], suite: 'cli', timeout: 300)
 test('full-disk', find_program('full-disk'), args: [gyre_command, observed], suite: 'cli', timeout: 300)
 
 broken_backend = shared_module('broken', 'broken_backend.c', include_directories: public_include)

@@ -44,7 +44,7 @@ static void write_text(size_t index, const char *text) {
 
 /* In more pieces than a request holds itself. Only a part of it fits. */
 static void write_bulk(size_t index, uv_stream_t *send_handle) {
-  const uv_buf_t pieces[] = {{bulk, 1},     {NULL, 0},       {bulk + 1, 9},
+  const uv_buf_t pieces[] = {{bulk, 1},      {NULL, 0},       {bulk + 1, 9},
                              {bulk + 10, 5}, {bulk + 15, 85}, {bulk + 100, TOO_MUCH - 100}};
   assert_ok(
       uv_write2(&writes[index], &end.as.stream, pieces, COUNT_OF(pieces), send_handle, on_write));
