@@ -91,8 +91,8 @@ void event_add_timeout(struct event *event, int64_t timeout_ns, const char *reas
 void event_write(struct event *event);
 
 /* trace_file.c: the process's one file. All are safe from any thread. */
-/* False if $GYRE_TRACE asks for nothing, or the file cannot be written. With
- * `is_sparse`, a FILE.PID is made only for its first event. */
+/* False if $GYRE_TRACE asks for nothing, or the file cannot be written. With `is_sparse`, a
+ * FILE.PID is made only for its first event. */
 bool trace_file_open(uint64_t limit_bytes, bool is_sparse);
 /* Differs in a forked child, which has a file of its own. 0 once nothing more can be written. */
 unsigned trace_file_serial(void);

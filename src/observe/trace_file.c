@@ -10,8 +10,8 @@
  * does a disk that is nearly full or slow.
  *
  * The process that takes $GYRE_TRACE's file turns the variable into "+FILE" for its descendants.
- * That means: take FILE only if it is empty, and else write FILE.PID. A flight
- * recorder puts that off until it has an event, or a service would leave a file for each child.
+ * That means: take FILE only if it is empty, and else write FILE.PID. A flight recorder makes
+ * FILE.PID only once it has an event, or a service would leave a file for each child.
  */
 #include "observer.h"
 
