@@ -16,8 +16,9 @@ const char *phase_name(gyre_phase phase) {
 #define DESCRIPTION(type)                                                                          \
   ((gyre_description){#type, (gyre_function)((const type *)source)->callback, NULL, -1, 0})
 
-void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
-  switch ((enum source_kind)source->kind) {
+static void describe_as(gyre_loop *loop, const gyre_source *source, enum source_kind kind,
+                        gyre_description *out) {
+  switch (kind) {
   case SOURCE_TIMER:
     *out = DESCRIPTION(gyre_timer);
     break;
@@ -41,6 +42,14 @@ void describe_source(gyre_loop *loop, const gyre_source *source, gyre_descriptio
   }
   if (loop->observe.describer)
     loop->observe.describer(source, out);
+}
+
+void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
+  describe_as(loop, source, (enum source_kind)source->kind, out);
+}
+
+void describe_job(const gyre_job *job, gyre_description *out) {
+  describe_as(job->loop, &job->source, SOURCE_JOB, out);
 }
 
 /* A program with C++ names has their demangler loaded. */

@@ -336,7 +336,7 @@ void observe_job_run(gyre_job *job) {
     return;
   }
   gyre_description description;
-  describe_source(job->loop, &job->source, &description);
+  describe_job(job, &description);
   struct event event;
   event_start(&event, worker_track(), 'B', "work", description.name, gyre_clock_ns());
   event_add_ms(&event, "queued_ms", wait_ns);

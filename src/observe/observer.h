@@ -50,6 +50,8 @@ void count_call(struct observer *observer, const struct call *call, uint64_t end
 /* describe.c */
 const char *phase_name(gyre_phase phase);
 void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out);
+/* For a worker, which must not read `source.kind`: the loop's thread may be writing it. */
+void describe_job(const gyre_job *job, gyre_description *out);
 const char *symbol_name(struct observer *observer, gyre_function function);
 const char *cached_symbol_name(struct symbol cache[SYMBOLS_CACHED], gyre_function function);
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait);

@@ -72,7 +72,7 @@ static struct track worker_tracks[TRACKS_REMEMBERED];
 
 void record_job_run(gyre_job *job, const struct track *worker, uint64_t queued_ns) {
   gyre_description description;
-  describe_source(job->loop, &job->source, &description);
+  describe_job(job, &description);
   struct interval record = {.queued_ns = queued_ns, .track = worker->id};
   copy_text(record.name, sizeof record.name, description.name);
   memcpy(record.text, worker->name, sizeof worker->name);
