@@ -5,7 +5,7 @@ layer_sources = {
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': [
     'counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file',
-    'live', 'report', 'report_text', 'segment',
+    'live', 'report', 'report_text', 'segment', 'recorder', 'recorder_intervals', 'recorder_spans',
   ],
   'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool', 'pool_counts'],
   'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],

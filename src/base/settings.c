@@ -32,6 +32,7 @@ static const struct rule rules[] = {
     {"hand_off", 0, 1, {NULL}, true},
     {"grow_pool", 0, 1, {NULL}, true},
     {"forkless_spawn", 0, 1, {NULL}, true},
+    {"replace_libuv", 0, 1, {NULL}},
     {"live_stats", 0, 1, {NULL}, true},
     {"accepts_per_turn", 1, 1024, {NULL}},
     {"fast", 0, 1, {NULL}},
@@ -40,6 +41,7 @@ static const struct rule rules[] = {
     {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},
     {"shuffle_stall_us", 0, 999999, {NULL}},
     {"trace_limit_mb", 1, 1 << 20, {NULL}},
+    {"trace_slow_ms", 0, 3600000, {NULL}},
 };
 
 static const struct rule backend_rule = {"", INT64_MIN, INT64_MAX, {NULL}};
@@ -152,10 +154,23 @@ int settings_parse(struct settings *settings, const char *text) {
   return 0;
 }
 
+int settings_parse_environment(struct settings *settings) {
+  int error = settings_parse(settings, secure_getenv("GYRE_OPTIONS"));
+  return error ? fail_with(error, "GYRE_OPTIONS: %s", gyre_last_error()) : 0;
+}
+
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback) {
   size_t index = index_of(settings, name);
   const struct rule *rule = index == settings->count && index > 0 ? find_rule(name) : NULL;
   if (rule && rule->follows_cached_files)
     index = index_of(settings, "cached_files");
   return index < settings->count ? settings->items[index].value : fallback;
+}
+
+int gyre_environment_setting(const char *name, int64_t *value) {
+  struct settings settings = {0};
+  int error = settings_parse_environment(&settings);
+  if (!error)
+    *value = settings_get(&settings, name, *value);
+  return error;
 }

@@ -13,12 +13,13 @@
 
 static int usage(FILE *out, int status) {
   fputs("Usage: gyre run [OPTIONS] -- PROGRAM ARGS...\n"
-        "Runs a program that links libuv.so.1 on Gyre, and its child processes too.\n\n"
+        "Runs Node.js or another libuv program on Gyre, and its child processes too.\n\n"
         "  --backend NAME      auto (the default), io_uring, epoll, shuffle, or a path\n"
         "  --fast              buffer busy sockets: faster, but a program can tell\n"
         "  --set NAME=VALUE    a setting, as in GYRE_OPTIONS; may be repeated\n"
         "  --seed N            the seed of the shuffle backend\n"
         "  --trace FILE        write a trace that Perfetto opens; other processes write FILE.PID\n"
+        "  --slow-ms N         trace only the turns around one that works for N ms or more\n"
         "  --stats             print each loop's statistics at exit\n"
         "  --stats-file FILE   append them to a file, as one line of JSON for each loop\n",
         out);
@@ -53,6 +54,19 @@ static int start_trace(const char *path) {
   return 0;
 }
 
+/* The library checks the number, as it does any setting's. */
+static bool record_slow_turns(const char *slow_ms, const char *trace) {
+  const char *file = trace ? trace : getenv("GYRE_TRACE");
+  if (!file || !*file)
+    return !complain(EXIT_USAGE, "--slow-ms needs --trace FILE");
+  if (strchr(slow_ms, ','))
+    return !complain(EXIT_USAGE, "--slow-ms is \"%s\", but must be a whole number", slow_ms);
+  char *setting = format_text("trace_slow_ms=%s", slow_ms);
+  add_setting(setting);
+  free(setting);
+  return true;
+}
+
 static int choose_stats_file(const char *path) {
   char *absolute = absolute_stats_path(path);
   if (!absolute)
@@ -66,17 +80,19 @@ int command_run(int argc, char **argv) {
   static const struct option options[] = {
       LOOP_OPTIONS,
       {"trace", required_argument, NULL, 't'},
+      {"slow-ms", required_argument, NULL, 'm'},
       {"stats", no_argument, NULL, 'S'},
       {"stats-file", required_argument, NULL, 'F'},
       {"help", no_argument, NULL, 'h'},
       {NULL, 0, NULL, 0},
   };
   const char *backend = NULL;
-  const char *trace = NULL;
-  const char *stats_file = NULL;
+  const char *trace = NULL, *slow_ms = NULL, *stats_file = NULL;
   for (int letter; (letter = next_option(argc, argv, options, true)) != -1;) {
     if (letter == 't')
       trace = optarg;
+    else if (letter == 'm')
+      slow_ms = optarg;
     else if (letter == 'S')
       setenv("GYRE_STATS", "1", 1);
     else if (letter == 'F')
@@ -86,6 +102,8 @@ int command_run(int argc, char **argv) {
   }
   if (optind == argc)
     return usage(stderr, complain(EXIT_USAGE, "no program to run"));
+  if (slow_ms && !record_slow_turns(slow_ms, trace))
+    return EXIT_USAGE;
   if (is_same_file(stats_file, trace))
     return complain(EXIT_USAGE, "--stats-file and --trace name the same file");
   int status = choose_backend(backend);
@@ -100,6 +118,6 @@ int command_run(int argc, char **argv) {
   free(program);
   if (status || (trace && can_start && (status = start_trace(trace))))
     return status;
-  warn_if_libuv_is_built_in(argv[optind]);
+  warn_if_out_of_reach((const char *const *)argv + optind);
   return exec_program(argv + optind);
 }

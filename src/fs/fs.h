@@ -138,7 +138,7 @@ struct attempt {
   uint64_t mount; /* 0 until it is known */
 };
 /* Notes why the call is not made inline, for `gyre stat`, and returns false. */
-bool refuse(gyre_loop *loop, enum reason reason);
+bool not_inline(gyre_loop *loop, enum reason reason);
 /* False if the call must go to a worker. Otherwise attempt_end follows. */
 bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call call);
 /* Whether the mount's record lets the call go on. If only a survey can tell, it asks for one. */

@@ -20,7 +20,7 @@ static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t f
 static int trusted(gyre_loop *loop, int result) {
   if (result >= 0 || result == -ENOENT)
     return result;
-  refuse(loop, result == -EAGAIN ? REASON_NOT_CACHED : REASON_FAILS);
+  not_inline(loop, result == -EAGAIN ? REASON_NOT_CACHED : REASON_FAILS);
   return -EAGAIN;
 }
 
@@ -80,7 +80,7 @@ int gyre_try_statx(gyre_loop *loop, int dir_fd, const char *path, int flags, uns
 /* A layer of overlayfs may ask its server about rights. */
 static bool rights_are_cached(const struct attempt *attempt, const struct file_view *view) {
   if (view->mount_flags & MOUNT_LAYERED)
-    return refuse(attempt->loop, REASON_UNTRUSTED_MOUNT);
+    return not_inline(attempt->loop, REASON_UNTRUSTED_MOUNT);
   return is_owner(attempt, view) || was_quick(attempt, view);
 }
 
@@ -108,7 +108,7 @@ static bool opens_at_once(const struct attempt *attempt, const struct file_view 
   bool is_plain = !(view->mount_flags & MOUNT_LAYERED) &&
                   !(view->about.stx_attributes & (STATX_ATTR_ENCRYPTED | STATX_ATTR_VERITY));
   if (!S_ISREG(view->about.stx_mode))
-    return refuse(attempt->loop, REASON_SPECIAL_FILE);
+    return not_inline(attempt->loop, REASON_SPECIAL_FILE);
   return (is_plain && is_owner(attempt, view)) || was_quick(attempt, view);
 }
 
@@ -170,7 +170,7 @@ static bool close_writes_nothing(const struct attempt *attempt, int fd,
     return true;
   attempt->loop->counters.io_calls++;
   if (view->about.stx_size > QUICK_COUNT_BYTES || !pages_are_clean(fd, view->about.stx_size))
-    return refuse(attempt->loop, REASON_MAY_WRITE);
+    return not_inline(attempt->loop, REASON_MAY_WRITE);
   fact_note(call_key(file_key(&view->about), CALL_CLOSE), FACT_WAS_QUICK,
             attempt->start_ns + LONG_TRUST_NS);
   return true;
@@ -182,9 +182,9 @@ static bool closes_at_once(struct attempt *attempt, int fd) {
   if (view_fd(attempt, fd, KEY_MASK | STATX_NLINK | STATX_SIZE, &view) != 0)
     return false;
   if (!S_ISREG(view.about.stx_mode) && !S_ISDIR(view.about.stx_mode))
-    return refuse(attempt->loop, REASON_SPECIAL_FILE);
+    return not_inline(attempt->loop, REASON_SPECIAL_FILE);
   if (view.about.stx_nlink == 0 || (status_flags(attempt->loop, fd) & O_ACCMODE) != O_RDONLY)
-    return refuse(attempt->loop, REASON_MAY_WRITE);
+    return not_inline(attempt->loop, REASON_MAY_WRITE);
   return close_writes_nothing(attempt, fd, &view);
 }
 

@@ -39,7 +39,7 @@ static int64_t position_of(const struct read *read) {
 
 static bool owns_position(const struct read *read) {
   return position_is_own(read->attempt.loop, read->fd) ||
-         refuse(read->attempt.loop, REASON_SHARED_POSITION);
+         not_inline(read->attempt.loop, REASON_SHARED_POSITION);
 }
 
 /* Where the read ends, or the file if that is first. */
@@ -58,7 +58,7 @@ static bool flags_make_it_wait(const struct read *read) {
     read->attempt.loop->fs.direct_fd = read->fd + 1;
   bool waits = (flags & O_DIRECT) || (is_due && !(flags & O_NOATIME));
   if (waits)
-    refuse(read->attempt.loop, flags & O_DIRECT ? REASON_DIRECT_IO : REASON_ATIME_DUE);
+    not_inline(read->attempt.loop, flags & O_DIRECT ? REASON_DIRECT_IO : REASON_ATIME_DUE);
   return waits;
 }
 
@@ -71,7 +71,7 @@ static bool rest_is_cached(const struct read *read, uint64_t start) {
   enum residency residency = pages_are_cached(read->fd, start, is_short ? size : end);
   if (residency == NOT_RESIDENT || (residency == RESIDENT && is_short))
     return residency == RESIDENT;
-  refuse(loop, REASON_UNPROVEN); /* if it is refused below */
+  not_inline(loop, REASON_UNPROVEN); /* if it is refused below */
   bool is_whole = start == 0 && end == size;
   if ((residency == RESIDENT || is_whole) &&
       asks_for_survey(loop, read->fd, &read->view, read->attempt.start_ns)) {
@@ -116,12 +116,12 @@ static bool layer_answers_at_once(const struct read *read) {
   uint64_t file = file_key(&read->view.about);
   uint64_t state = atime_key(&read->view.about, is_due);
   if (flags & O_DIRECT)
-    return refuse(read->attempt.loop, REASON_DIRECT_IO);
+    return not_inline(read->attempt.loop, REASON_DIRECT_IO);
   if (is_due && atime_is_nearly_due(&read->view))
-    return refuse(read->attempt.loop, REASON_ATIME_DUE);
+    return not_inline(read->attempt.loop, REASON_ATIME_DUE);
   if (!fact_holds(call_key(file, CALL_OPEN), FACT_WAS_QUICK, read->attempt.start_ns) ||
       fact_holds(call_key(file, CALL_READ), FACT_BANNED, read->attempt.start_ns))
-    return refuse(read->attempt.loop, REASON_UNPROVEN);
+    return not_inline(read->attempt.loop, REASON_UNPROVEN);
   if (fact_holds(call_key(state, CALL_READ), FACT_WAS_QUICK, read->attempt.start_ns))
     return true;
   attempt_asks_for_quick_call(&read->attempt, read->view.mount, state);
@@ -135,7 +135,7 @@ static ssize_t read_through_overlay(const struct read *read, int64_t offset) {
   int64_t start = offset == -1 ? position_of(read) : offset;
   uint64_t size = read->view.about.stx_size;
   if (start < 0 || size - end_of(read, (uint64_t)start) > QUICK_COUNT_BYTES) {
-    refuse(read->attempt.loop, REASON_TOO_LARGE);
+    not_inline(read->attempt.loop, REASON_TOO_LARGE);
     return -EAGAIN;
   }
   read->attempt.loop->counters.io_calls += 3;
@@ -167,7 +167,7 @@ static ssize_t try_read(struct read *read, int64_t offset) {
       !attempt_admits(&read->attempt, view->mount))
     return -EAGAIN;
   if (!S_ISREG(view->about.stx_mode)) {
-    refuse(read->attempt.loop, REASON_SPECIAL_FILE);
+    not_inline(read->attempt.loop, REASON_SPECIAL_FILE);
     return offset == -1 && is_stream(&view->about) ? read_with(read, -1, RWF_NOWAIT) : -EAGAIN;
   }
   if (is_in_memory(read))
@@ -184,7 +184,7 @@ static bool is_still_direct(gyre_loop *loop, int fd) {
   if (loop->fs.direct_fd - 1 != fd)
     return false;
   if (status_flags(loop, fd) & O_DIRECT) {
-    refuse(loop, REASON_DIRECT_IO);
+    not_inline(loop, REASON_DIRECT_IO);
     return true;
   }
   loop->fs.direct_fd = 0;
@@ -199,7 +199,7 @@ ssize_t gyre_try_read(gyre_loop *loop, int fd, const struct iovec *iov, size_t c
   read.count = count;
   read.length = count <= IOV_MAX ? iov_size(iov, count) : 0;
   if (read.length > COPY_MAX_BYTES)
-    refuse(loop, REASON_TOO_LARGE);
+    not_inline(loop, REASON_TOO_LARGE);
   if (read.length == 0 || read.length > COPY_MAX_BYTES || is_still_direct(loop, fd) ||
       !attempt_begin(&read.attempt, loop, CALL_READ))
     return -EAGAIN;

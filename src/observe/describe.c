@@ -16,8 +16,9 @@ const char *phase_name(gyre_phase phase) {
 #define DESCRIPTION(type)                                                                          \
   ((gyre_description){#type, (gyre_function)((const type *)source)->callback, NULL, -1, 0})
 
-void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
-  switch ((enum source_kind)source->kind) {
+static void describe_as(gyre_loop *loop, const gyre_source *source, enum source_kind kind,
+                        gyre_description *out) {
+  switch (kind) {
   case SOURCE_TIMER:
     *out = DESCRIPTION(gyre_timer);
     break;
@@ -41,6 +42,14 @@ void describe_source(gyre_loop *loop, const gyre_source *source, gyre_descriptio
   }
   if (loop->observe.describer)
     loop->observe.describer(source, out);
+}
+
+void describe_source(gyre_loop *loop, const gyre_source *source, gyre_description *out) {
+  describe_as(loop, source, (enum source_kind)source->kind, out);
+}
+
+void describe_job(const gyre_job *job, gyre_description *out) {
+  describe_as(job->loop, &job->source, SOURCE_JOB, out);
 }
 
 /* A program with C++ names has their demangler loaded. */
@@ -67,12 +76,12 @@ static void look_up(char name[SYMBOL_SIZE], gyre_function function) {
 }
 
 /* dladdr walks a whole symbol table, so its answers are kept. */
-const char *symbol_name(struct observer *observer, gyre_function function) {
+const char *cached_symbol_name(struct symbol cache[SYMBOLS_CACHED], gyre_function function) {
   enum { PROBES = 8 };
   size_t home = (size_t)((uintptr_t)function * 0x9e3779b97f4a7c15U >> 32);
   struct symbol *symbol = NULL;
   for (size_t i = 0; i < PROBES; i++) {
-    symbol = &observer->symbols[(home + i) % SYMBOLS_CACHED];
+    symbol = &cache[(home + i) % SYMBOLS_CACHED];
     if (symbol->function == function)
       return symbol->name;
     if (!symbol->function)
@@ -81,6 +90,10 @@ const char *symbol_name(struct observer *observer, gyre_function function) {
   symbol->function = function;
   look_up(symbol->name, function);
   return symbol->name;
+}
+
+const char *symbol_name(struct observer *observer, gyre_function function) {
+  return cached_symbol_name(observer->symbols, function);
 }
 
 const char *timeout_reason(const gyre_loop *loop, int64_t timeout_ns, bool may_wait) {

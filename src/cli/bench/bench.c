@@ -23,7 +23,7 @@ static int print_help(void) {
          "  --list                list the workloads\n"
          "  --seconds S           the length of one sample\n"
          "  --dir FOLDER          where file workloads run (default: /var/tmp)\n"
-         "  --node PATH           a Node.js that links libuv.so.1 (default: node)\n"
+         "  --node PATH           the Node.js to measure (default: node)\n"
          "  --no-syscalls         leave out the pass that counts syscalls\n"
          "  --commands            print the command of each sample instead of running it\n"
          "  --show FILE           print or draw stored results instead of measuring\n"
@@ -138,20 +138,25 @@ static int prepare(struct bench *bench, const struct request *request) {
   json_object_set_new(method, "seconds", json_real(bench->seconds));
   json_object_set_new(method, "client", json_string(trial->without_ring ? "epoll" : "io_uring"));
   json_t *workloads = json_object_get(trial->results, "workloads");
+  bool uses_node = false;
   for (const struct workload *each = catalog; each->name; each++)
-    if (is_chosen(request, each->name, each->flags & QUICK))
+    if (is_chosen(request, each->name, each->flags & QUICK)) {
       json_array_append_new(workloads, describe(each));
+      uses_node |= (each->flags & NODE) != 0;
+    }
   status = check_names(request, workloads);
   if (!status)
     status = find_node(bench);
+  if (uses_node && bench->node_has_own_libuv)
+    add_note(trial->results,
+             format_text("For Node.js, libuv is the one that %s has built in.", bench->node));
   if (!status && !request->commands && !(bench->dir = make_scratch(bench->dir)))
     status = EXIT_USAGE;
   return status;
 }
 
 static void skip_for_want_of_node(const struct bench *bench, json_t *entry) {
-  char *reason =
-      format_text("%s; name a Node.js that links libuv.so.1 with --node", bench->without_node);
+  char *reason = format_text("%s; name a Node.js with --node", bench->without_node);
   json_object_set_new(entry, "skipped", json_text(reason));
   free(reason);
 }
