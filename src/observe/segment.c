@@ -27,7 +27,7 @@ static struct segment {
   unsigned capacity, used; /* records */
   unsigned open_loops;     /* listed or not */
   bool is_taken[LIVE_RECORDS_MAX];
-} segment = {.fd = -1};
+} segment = {.fd = -1}, inherited = {.fd = -1};
 
 static struct live_header private_header;
 static struct live_record last_resort; /* for all loops that found no memory */
@@ -114,12 +114,20 @@ int gyre_name_job_kinds(const char *const *names, unsigned count) {
 /* ---- The memfd ---- */
 
 /* The program may have closed all its fds, and that number may be a file of its own by now. */
-static void close_memfd(void) {
+static void close_memfd(struct segment *own) {
   struct stat about;
-  if (segment.fd >= 0 && fstat(segment.fd, &about) == 0 && about.st_ino == segment.inode &&
-      about.st_dev == segment.device)
-    close(segment.fd);
-  segment.fd = -1;
+  if (own->fd >= 0 && fstat(own->fd, &about) == 0 && about.st_ino == own->inode &&
+      about.st_dev == own->device)
+    close(own->fd);
+  own->fd = -1;
+}
+
+static void free_if_unused(struct segment *own) {
+  if (!own->header || own->open_loops > 0)
+    return;
+  close_memfd(own);
+  munmap(own->header, size_for(own->capacity));
+  *own = (struct segment){.fd = -1};
 }
 
 /* A larger file than RLIMIT_FSIZE allows would raise SIGXFSZ. */
@@ -183,15 +191,17 @@ static void publish(void) {
   segment.inode = about.st_ino;
 }
 
-/* A child keeps its parent's memfd until it uses a loop, as it does the loop's own fds. Its other
- * loops still point into the mapping, so empty memory takes its place. */
-static void leave_parent(void) {
-  if (!segment.header || segment.epoch == fork_epoch())
-    return;
-  close_memfd();
-  (void)mmap(segment.header, size_for(segment.capacity), PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED | MAP_NORESERVE, -1, 0);
-  segment = (struct segment){.fd = -1};
+/* A child keeps its parent's memfd until it has used or destroyed each loop that counted there, as
+ * it does those loops' own fds. */
+static void leave_parent(const struct live_state *live) {
+  if (segment.header && segment.epoch != fork_epoch()) {
+    close_memfd(&inherited);
+    inherited = segment;
+    segment = (struct segment){.fd = -1};
+  }
+  if (inherited.header && live->header == inherited.header)
+    inherited.open_loops--;
+  free_if_unused(&inherited);
 }
 
 EARLY_CONSTRUCTOR static void handle_forks(void) {
@@ -202,10 +212,7 @@ EARLY_CONSTRUCTOR static void handle_forks(void) {
 __attribute__((destructor)) static void unmap_segment(void) {
   if (pthread_mutex_trylock(&lock) != 0)
     return;
-  if (segment.header && segment.open_loops == 0) {
-    munmap(segment.header, size_for(segment.capacity));
-    segment = (struct segment){.fd = -1};
-  }
+  free_if_unused(&segment);
   pthread_mutex_unlock(&lock);
 }
 
@@ -251,11 +258,11 @@ void live_attach(struct live_state *live) {
   const gyre_loop *loop = GYRE_CONTAINER_OF(live, gyre_loop, observe.live);
   int saved = errno;
   free_private_record(live);
-  *live = (struct live_state){
-      .epoch = fork_epoch(), .header = &private_header, .index = -1, .opened_ns = gyre_clock_ns()};
   bool is_wanted = settings_get(&loop->settings, "live_stats", 1);
   lock_segment();
-  leave_parent();
+  leave_parent(live);
+  *live = (struct live_state){
+      .epoch = fork_epoch(), .header = &private_header, .index = -1, .opened_ns = gyre_clock_ns()};
   if (is_wanted && segment.fd < 0 && sandbox_allows(FEATURE_LIVE_STATS, live->opened_ns))
     publish();
   if (is_wanted && segment.fd >= 0)
@@ -293,7 +300,7 @@ static void release_shared_record(struct live_state *live) {
   else
     segment.is_taken[live->index] = false;
   if (--segment.open_loops == 0)
-    close_memfd();
+    close_memfd(&segment);
   pthread_mutex_unlock(&lock);
 }
 
@@ -302,7 +309,7 @@ void live_detach(struct live_state *live) {
     return;
   if (!is_this_process(live->epoch)) {
     lock_segment();
-    leave_parent();
+    leave_parent(live);
     pthread_mutex_unlock(&lock);
   } else if (live->header != &private_header) {
     release_shared_record(live);
