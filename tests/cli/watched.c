@@ -263,7 +263,8 @@ static void forbid_next(void) {
   const char *name = *next_step++;
   forbid(strcmp(name, "memfd_create") == 0 ? SYS_memfd_create
          : strcmp(name, "fchmod") == 0     ? SYS_fchmod
-                                           : SYS_ftruncate,
+         : strcmp(name, "ftruncate") == 0  ? SYS_ftruncate
+                                           : SYS_reboot,
          SECCOMP_RET_KILL_PROCESS);
 }
 
