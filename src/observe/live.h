@@ -121,7 +121,7 @@ static inline void live_count_socket_call(struct live_state *live, enum socket_c
   live->socket_calls[call]++;
 }
 
-#ifdef GYRE_WITHOUT_LIVE_STATS /* only for scripts/stat-cost */
+#ifdef GYRE_WITHOUT_LIVE_STATS /* only for the scripts that measure costs */
 #define live_own(live) ((void)0)
 #define live_switch(live, state, now_ns) ((void)(now_ns))
 #define live_next_turn(live, now_ns) ((void)(now_ns))

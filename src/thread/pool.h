@@ -83,7 +83,7 @@ void count_withdrawn(const gyre_job *job);
 void count_started(gyre_job *job, const struct worker *worker);
 /* Needs no lock. */
 void count_finished(const gyre_job *job, const struct worker *worker);
-#ifdef GYRE_WITHOUT_LIVE_STATS /* only for scripts/stat-cost */
+#ifdef GYRE_WITHOUT_LIVE_STATS /* only for the scripts that measure costs */
 #define count_queued(job) ((void)0)
 #define count_withdrawn(job) ((void)0)
 #define count_started(job, worker) ((void)0)

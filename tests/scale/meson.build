@@ -8,5 +8,6 @@ foreach backend : ['io_uring', 'epoll']
   endforeach
 endforeach
 
-# scripts/hook-cost runs it.
+# scripts/hook-cost and scripts/stat-cost run these.
+executable('stat_cost', 'stat_cost.c', dependencies: [uv_headers, dl])
 executable('hook_cost', 'hook_cost.c', dependencies: gyre_dep)
