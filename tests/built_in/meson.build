@@ -13,6 +13,7 @@ exported = [
 builds = {
   'static': [[], [static_libuv, '-pie']],
   'static-fixed': [[], [static_libuv, '-no-pie']],
+  'static-with-version': [['OTHER_VERSION'], [static_libuv]],
   'static-stripped': [[], [static_libuv, '-s']],
   'partly-exported': [['NODE'], [static_libuv, '-s', '-Wl,--export-dynamic,-u,uv_version']],
   'exported': [[], exported],

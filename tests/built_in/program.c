@@ -62,6 +62,22 @@ static void on_read(uv_stream_t *stream, ssize_t size, const uv_buf_t *buffer) {
   finished++;
 }
 
+static int send_buffer_size(int fd) {
+  int size;
+  CHECK(getsockopt(fd, SOL_SOCKET, SO_SNDBUF, &size, &(socklen_t){sizeof size}) == 0);
+  return size;
+}
+
+/* libuv sets it from 1.51 on, and the kernel doubles what it is given. */
+static void check_pipe_size(void) {
+  const char *wanted = getenv("PIPE_SIZE");
+  int fd, plain[2];
+  CHECK(uv_fileno((uv_handle_t *)&output, &fd) == 0);
+  CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, plain) == 0);
+  CHECK(!wanted || send_buffer_size(fd) ==
+                       (strcmp(wanted, "set") == 0 ? 128 << 10 : send_buffer_size(plain[0])));
+}
+
 static void start_child(uv_loop_t *loop, uv_process_t *child) {
   const char *arguments[] = {"/bin/sh", "-c", "echo hello; exit 3", NULL};
   char *no_variables[] = {NULL};
@@ -76,6 +92,7 @@ static void start_child(uv_loop_t *loop, uv_process_t *child) {
                                         .stdio_count = 2,
                                         .stdio = stdio};
   CHECK(uv_pipe_init(loop, &output, 0) == 0 && uv_spawn(loop, child, &options) == 0);
+  check_pipe_size();
   CHECK(uv_read_start((uv_stream_t *)&output, give_buffer, on_read) == 0);
 }
 

@@ -27,6 +27,7 @@ struct executable {
   size_t function_count;
   size_t entry_count; /* of the functions that have a counterpart */
   bool sees_only_exports;
+  unsigned minor; /* of its libuv's version, or 0 if that cannot be asked */
   char refusal[REFUSAL_SIZE];
 };
 

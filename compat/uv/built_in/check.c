@@ -96,7 +96,7 @@ static bool check_version(struct executable *executable) {
   if (!get_version)
     return refuse(executable, "it is stripped, and does not export all of libuv");
   unsigned version = ((unsigned (*)(void))get_version->code)();
-  unsigned minor = version >> 8 & 0xff;
+  unsigned minor = executable->minor = version >> 8 & 0xff;
   if (version >> 16 != 1 || minor < OLDEST_MINOR || minor > NEWEST_MINOR)
     return refuse(executable, "it is libuv %u.%u, and Gyre replaces 1.%d to 1.%d", version >> 16,
                   minor, OLDEST_MINOR, NEWEST_MINOR);

@@ -47,10 +47,18 @@ static bool exports(const struct executable *executable, const char *name) {
   return segment_of(&executable->image, dlsym(RTLD_DEFAULT, name), 1);
 }
 
+static bool take_over(struct executable *executable) {
+  if (!patch_entries(executable))
+    return false;
+  if (executable->minor < 51)
+    keep_default_pipe_size();
+  return true;
+}
+
 static bool replace_node(struct executable *executable) {
   return ((read_functions(executable, EXPORTS_NEAR_LIBUV) && can_replace(executable)) ||
           (read_functions(executable, EXPORTS) && can_replace(executable))) &&
-         patch_entries(executable);
+         take_over(executable);
 }
 
 /* True too if it has no libuv. */
@@ -61,7 +69,7 @@ static bool replace_other(struct executable *executable, bool is_wanted) {
     return true;
   if (!is_wanted)
     return refuse(executable, "it is not Node.js (GYRE_OPTIONS=replace_libuv replaces it anyway)");
-  if (!can_replace(executable) || !patch_entries(executable))
+  if (!can_replace(executable) || !take_over(executable))
     return false;
   note_program_needs_fork(); /* whether it calls uv_loop_fork cannot be seen */
   return true;
