@@ -57,7 +57,15 @@ endif
 
 subdir('packaging')
 
-subdir('benchmarks')
+jansson = dependency('jansson', version: '>= 2.11', required: get_option('benchmarks'))
+cmocka = dependency('cmocka', required: get_option('tests'))
+has_benchmarks = jansson.found()
+has_tests = cmocka.found()
+summary({'benchmarks': has_benchmarks, 'tests': has_tests}, bool_yn: true)
+
+if has_benchmarks
+  subdir('benchmarks')
+endif
 subdir('src/cli')
 gyre_command = executable('gyre', cli_sources,
   c_args: cli_args,
@@ -68,4 +76,6 @@ gyre_command = executable('gyre', cli_sources,
 )
 
 subdir('examples')
-subdir('tests')
+if has_tests
+  subdir('tests')
+endif

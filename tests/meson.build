@@ -1,8 +1,3 @@
-cmocka = dependency('cmocka', required: not meson.is_subproject())
-if not cmocka.found()
-  subdir_done()
-endif
-
 support_include = include_directories('support')
 support = static_library('support', 'support/runner.c', 'support/system.c',
   c_args: get_option('b_coverage') ? ['-DWITH_COVERAGE'] : [],

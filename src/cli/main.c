@@ -9,17 +9,27 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const struct {
+#ifndef HAVE_BENCHMARKS
+#define command_bench NULL
+#define command_compare NULL
+#endif
+#ifndef HAVE_TESTS
+#define command_check NULL
+#endif
+
+static const struct command {
   const char *name;
-  int (*run)(int argc, char **argv);
+  int (*run)(int argc, char **argv); /* NULL if the build leaves it out */
   const char *purpose;
+  const char *build_option, *dependency;
 } commands[] = {
     {"run", command_run, "run a libuv program on Gyre"},
     {"stat", command_stat, "show the loops and calls of a live process, or list those on Gyre"},
     {"probe", command_probe, "show what this kernel offers, and the backend that auto picks"},
-    {"bench", command_bench, "compare libuv, epoll and io_uring on standard workloads"},
-    {"compare", command_compare, "compare them on your own program"},
-    {"check", command_check, "run the conformance suite on a backend"},
+    {"bench", command_bench, "compare libuv, epoll and io_uring on standard workloads",
+     "benchmarks", "jansson"},
+    {"compare", command_compare, "compare them on your own program", "benchmarks", "jansson"},
+    {"check", command_check, "run the conformance suite on a backend", "tests", "cmocka"},
 };
 
 enum { COMMAND_COUNT = sizeof commands / sizeof commands[0] };
@@ -48,17 +58,25 @@ char *format_text(const char *format, ...) {
 static int usage(FILE *out, int status) {
   fputs("Usage: gyre COMMAND [OPTIONS]\n\n", out);
   for (int i = 0; i < COMMAND_COUNT; i++)
-    fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].purpose);
+    fprintf(out, "  %-8s %s%s\n", commands[i].name, commands[i].purpose,
+            commands[i].run ? "" : " (not in this build)");
   fputs("\n`gyre COMMAND --help` lists a command's options, and `gyre --version` the version.\n",
         out);
   return status;
+}
+
+static int explain_absence(const struct command *command) {
+  return complain(EXIT_USAGE,
+                  "%s is not in this build, which was made without the %s. Build Gyre from source "
+                  "with -D%s=enabled, which needs %s",
+                  command->name, command->build_option, command->build_option, command->dependency);
 }
 
 static int run_command(const char *word, int argc, char **argv) {
   argv[0] = program_invocation_short_name; /* getopt starts its messages with it */
   for (int i = 0; i < COMMAND_COUNT; i++)
     if (list_matches(commands[i].name, word))
-      return commands[i].run(argc, argv);
+      return commands[i].run ? commands[i].run(argc, argv) : explain_absence(&commands[i]);
   return usage(stderr, complain(EXIT_USAGE, "unknown command \"%s\"", word));
 }
 
