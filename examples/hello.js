@@ -11,10 +11,11 @@ server.listen(0, '127.0.0.1', () => {
     let size = 0;
     for await (const chunk of response) size += chunk.length;
     const maps = fs.readFileSync('/proc/self/maps', 'utf8');
-    const library = maps.match(/\/.*libuv\.so.*/) ?? ['its built-in libuv'];
     const plugin = process.env.GYRE_BACKEND?.match(/\/([^/]+)$/)?.[1];
     const backend = plugin ?? (maps.includes('[io_uring]') ? 'io_uring' : 'epoll');
-    console.log(`Node.js ${process.version} served ${size} bytes on ${backend} through ${library[0]}`);
+    // The library may be mapped and not in use. The memory for `gyre stat` comes with a loop.
+    const loop = maps.includes('gyre-stat') ? `Gyre's ${backend} backend` : `libuv ${process.versions.uv}`;
+    console.log(`${process.execPath} ${process.version} served ${size} bytes on ${loop}`);
     server.close();
   });
 });
