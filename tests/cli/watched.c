@@ -2,13 +2,18 @@
  * A program for tests/cli/live-stats. Its arguments are steps, which it takes in order. A step that
  * pauses prints the process id, and goes on after a byte of input, or at the input's end.
  */
-#include "filter.h"
+#include "check.h"
 
 #include <gyre.h>
 
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <uv.h>
 
@@ -259,13 +264,22 @@ static void become_nobody(void) {
   assert_ok(prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
 }
 
+/* filter.h needs the runner of the cmocka programs. */
 static void forbid_next(void) {
   const char *name = *next_step++;
-  forbid(strcmp(name, "memfd_create") == 0 ? SYS_memfd_create
-         : strcmp(name, "fchmod") == 0     ? SYS_fchmod
-         : strcmp(name, "ftruncate") == 0  ? SYS_ftruncate
-                                           : SYS_reboot,
-         SECCOMP_RET_KILL_PROCESS);
+  unsigned number = strcmp(name, "memfd_create") == 0 ? SYS_memfd_create
+                    : strcmp(name, "fchmod") == 0     ? SYS_fchmod
+                    : strcmp(name, "ftruncate") == 0  ? SYS_ftruncate
+                                                      : SYS_reboot;
+  struct sock_filter filter[] = {
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+  };
+  assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+  assert_ok(
+      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}));
 }
 
 static const struct {
