@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { STUB_PLACES = 16, STUB_PLACE_STEP = 256 << 10 };
+enum { STUB_PLACES = 16, STUB_ATTEMPTS = 2 * STUB_PLACES, STUB_PLACE_STEP = 256 << 10 };
 
 struct run {
   uint8_t *original, *copy;
@@ -36,7 +36,14 @@ static uint8_t *page_of(const struct patch *patch, const uint8_t *address) {
   return (uint8_t *)((uintptr_t)address & -patch->page_size);
 }
 
-/* Below the executable, as its heap grows above it. */
+/* Below the executable, as its heap grows above it. Under QEMU all of that may be taken, so the
+ * later places are above, the farthest first. */
+static uintptr_t stub_place(const struct patch *patch, uintptr_t lowest, size_t attempt) {
+  if (attempt < STUB_PLACES)
+    return lowest - patch->stubs_size - attempt * STUB_PLACE_STEP;
+  return lowest + (STUB_ATTEMPTS - attempt) * (JUMP_REACH / (STUB_PLACES + 1));
+}
+
 static bool map_stubs(struct executable *executable, struct patch *patch) {
   const struct dl_phdr_info *image = &executable->image;
   const Elf64_Phdr *first = image->dlpi_phdr;
@@ -48,13 +55,14 @@ static bool map_stubs(struct executable *executable, struct patch *patch) {
     last--;
   uintptr_t highest = (uintptr_t)executable->functions[last].code;
   patch->stubs_size = round_up(patch, executable->entry_count * STUB_BYTES);
-  for (size_t i = 0; i < STUB_PLACES; i++) {
-    uint8_t *wanted = (uint8_t *)(lowest - patch->stubs_size - i * STUB_PLACE_STEP);
+  for (size_t i = 0; i < STUB_ATTEMPTS; i++) {
+    uint8_t *wanted = page_of(patch, (const uint8_t *)stub_place(patch, lowest, i));
     uint8_t *stubs =
         mmap(wanted, patch->stubs_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (stubs == MAP_FAILED)
       break;
-    if ((uintptr_t)stubs < lowest && highest - (uintptr_t)stubs <= JUMP_REACH) {
+    uintptr_t start = (uintptr_t)stubs;
+    if ((start < lowest ? highest - start : start + patch->stubs_size - lowest) <= JUMP_REACH) {
       patch->stubs = stubs;
       return true;
     }
