@@ -6,6 +6,7 @@ project('gyre', 'c',
 )
 
 cc = meson.get_compiler('c')
+subdir('platform')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DGYRE_VERSION="@0@"'.format(meson.project_version()),

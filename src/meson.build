@@ -1,6 +1,6 @@
 # Each layer calls only those before it. Only the ring backend gets liburing.
 layer_sources = {
-  'base': ['alloc', 'error', 'fork', 'process_hook', 'settings', 'utf8'],
+  'base': ['alloc', 'error', 'fork', 'process_hook', 'recursive_lock', 'settings', 'utf8'],
   'time': ['clock', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': [

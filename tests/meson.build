@@ -1,3 +1,8 @@
+# Before glibc 2.34, these are libraries of their own.
+cmocka = declare_dependency(
+  dependencies: [cmocka, threads, dl, cc.find_library('rt'), cc.find_library('util')],
+)
+
 support_include = include_directories('support')
 support = static_library('support', 'support/runner.c', 'support/system.c',
   c_args: get_option('b_coverage') ? ['-DWITH_COVERAGE'] : [],

@@ -42,11 +42,16 @@ static _Noreturn void become_subject(void) {
 }
 
 static void count_syscall(pid_t thread) {
-  struct __ptrace_syscall_info info = {0};
-  ptrace(PTRACE_GET_SYSCALL_INFO, thread, sizeof info, &info);
-  if (info.op != PTRACE_SYSCALL_INFO_ENTRY)
+  /* PTRACE_GET_SYSCALL_INFO, of Linux 5.3, for which each libc has other names or none. */
+  enum { GET_SYSCALL_INFO = 0x420e, AT_ENTRY = 1 };
+  struct {
+    uint8_t op;
+    uint64_t instruction, stack, number, args[6];
+  } info = {0};
+  syscall(SYS_ptrace, GET_SYSCALL_INFO, thread, sizeof info, &info);
+  if (info.op != AT_ENTRY)
     return;
-  if (info.entry.nr == SYS_getpriority && info.entry.args[1] == 0) {
+  if (info.number == SYS_getpriority && info.args[1] == 0) {
     subject.marks[0] = subject.marks[1];
     subject.marks[1] = subject.syscalls;
   } else {

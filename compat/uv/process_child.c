@@ -154,7 +154,7 @@ void run_forked_child(struct child *child) {
 
 static int execute(const struct child *child, const char *path) {
   int error = raw_syscall(SYS_execve, (long)path, (long)child->options->args, (long)child->env, 0);
-  if (error != -ENOEXEC)
+  if (error != -ENOEXEC || !EXECVP_FALLS_BACK_TO_SHELL)
     return error;
   child->shell_args[1] = (char *)path;
   return raw_syscall(SYS_execve, (long)child->shell_args[0], (long)child->shell_args,

@@ -8,13 +8,15 @@
  */
 #include "process_child.h"
 
-#include <gnu/libc-version.h>
+#include <limits.h>
 #include <link.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 static atomic_bool needs_fork;
-static atomic_ullong loads_examined; /* the loader's count of objects, at the last full look */
+/* The loader's count of loads at the last full look. musl's starts at 0. */
+static atomic_ullong loads_examined = ULLONG_MAX;
 
 static bool contains(const struct dl_phdr_info *object, uintptr_t address) {
   for (size_t i = 0; i < object->dlpi_phnum; i++) {
@@ -26,8 +28,13 @@ static bool contains(const struct dl_phdr_info *object, uintptr_t address) {
   return false;
 }
 
+/* Known by functions that nothing stands in for. Before glibc 2.34, libpthread has a fork too. */
+static bool is_libc(const struct dl_phdr_info *object) {
+  return contains(object, (uintptr_t)a64l) || contains(object, (uintptr_t)pthread_getconcurrency);
+}
+
 static bool stands_in_for_libc(const struct dl_phdr_info *object) {
-  return !contains(object, (uintptr_t)gnu_get_libc_version) &&
+  return !is_libc(object) &&
          (contains(object, (uintptr_t)fork) || contains(object, (uintptr_t)clone) ||
           contains(object, (uintptr_t)chdir) || contains(object, (uintptr_t)execvp));
 }

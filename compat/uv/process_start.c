@@ -36,7 +36,7 @@ static const char *search_path_in(char *const *env) {
   for (; *env; env++)
     if (strncmp(*env, prefix, sizeof prefix - 1) == 0)
       return *env + sizeof prefix - 1;
-  return "/bin:/usr/bin";
+  return EXECVP_DEFAULT_PATH;
 }
 
 /* The environment's array is copied, as a setenv on another thread may free it. So are the fds,

@@ -46,7 +46,8 @@ static ssize_t send_with_fd(int socket, struct iovec *pieces, size_t count,
                            .msg_control = control,
                            .msg_controllen = sizeof control};
   struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-  *header = (struct cmsghdr){CMSG_LEN(sizeof fd), SOL_SOCKET, SCM_RIGHTS};
+  *header = (struct cmsghdr){
+      .cmsg_len = CMSG_LEN(sizeof fd), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   memcpy(CMSG_DATA(header), &fd, sizeof fd);
   return RETRY(sendmsg(socket, &message, 0));
 }

@@ -86,7 +86,12 @@ static int receive_many(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t 
 static int receive_error(struct udp *udp, uv_udp_recv_cb recv_cb, const uv_buf_t *buffer) {
   _Alignas(struct cmsghdr) char control[256];
   struct sockaddr_storage peer = {0};
-  struct msghdr message = {&peer, sizeof peer, (struct iovec *)buffer, 1, control, sizeof control};
+  struct msghdr message = {.msg_name = &peer,
+                           .msg_namelen = sizeof peer,
+                           .msg_iov = (struct iovec *)buffer,
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
   ssize_t size = RETRY(recvmsg(udp_fd(udp), &message, MSG_ERRQUEUE));
   if (size < 0)
     return report_nothing(udp, recv_cb, size, buffer);

@@ -85,13 +85,25 @@ struct fork_state {
   void (*leave_parent)(gyre_loop *loop);
 };
 
+/* A zeroed one is unlocked. */
+struct recursive_lock {
+  pthread_mutex_t mutex;
+  _Atomic uintptr_t holder;
+  unsigned retakes;
+};
+
+void recursive_lock(struct recursive_lock *lock);
+/* False once CLOCK_REALTIME has passed `limit`. */
+bool recursive_lock_until(struct recursive_lock *lock, const struct timespec *limit);
+void recursive_unlock(struct recursive_lock *lock);
+
 enum process_event { BEFORE_FORK, IN_FORKED_CHILD, AT_EXIT };
 
 /* Called on whichever thread forks or exits, with its lock held. A child inherits none. */
 struct process_hook {
   gyre_link link;
   uint64_t epoch; /* of the process that it is registered in, or 0 */
-  pthread_mutex_t lock;
+  struct recursive_lock lock;
   bool is_locked_for_fork;
   void (*run)(struct process_hook *hook, enum process_event event);
 };

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 
 /* The locks are recursive, as a signal handler may exit while its thread holds one. */
-static const pthread_mutex_t unlocked = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static const struct recursive_lock unlocked;
 
-static pthread_mutex_t list_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static struct recursive_lock list_lock;
 static gyre_link hooks = {&hooks, &hooks};
 static _Atomic uint64_t list_epoch; /* a child that no fork handler ran in has another */
 static bool forks_handled;
@@ -26,7 +26,7 @@ static struct process_hook *hook_of(gyre_link *link) {
 }
 
 static void lock_list(void) {
-  pthread_mutex_lock(&list_lock);
+  recursive_lock(&list_lock);
   if (list_epoch && list_epoch != fork_epoch()) {
     gyre_list_init(&hooks);
     list_epoch = 0;
@@ -43,7 +43,7 @@ static void before_fork(void) {
     struct timespec limit;
     clock_gettime(CLOCK_REALTIME, &limit);
     limit.tv_sec++;
-    hook->is_locked_for_fork = pthread_mutex_timedlock(&hook->lock, &limit) == 0;
+    hook->is_locked_for_fork = recursive_lock_until(&hook->lock, &limit);
     if (hook->is_locked_for_fork)
       hook->run(hook, BEFORE_FORK);
   }
@@ -72,8 +72,8 @@ static void in_parent(void) {
   release_process_locks(false);
   GYRE_LIST_EACH (link, &hooks)
     if (hook_of(link)->is_locked_for_fork)
-      pthread_mutex_unlock(&hook_of(link)->lock);
-  pthread_mutex_unlock(&list_lock);
+      recursive_unlock(&hook_of(link)->lock);
+  recursive_unlock(&list_lock);
 }
 
 void gyre_before_spawn(void) {
@@ -109,10 +109,10 @@ EARLY_CONSTRUCTOR static void handle_forks(void) {
 }
 
 void hold_across_forks(enum process_lock rank, pthread_mutex_t *mutex, void (*reset)(void)) {
-  pthread_mutex_lock(&list_lock);
+  recursive_lock(&list_lock);
   process_locks[rank].mutex = mutex;
   process_locks[rank].reset = reset;
-  pthread_mutex_unlock(&list_lock);
+  recursive_unlock(&list_lock);
 }
 
 __attribute__((destructor)) static void at_exit(void) {
@@ -124,25 +124,25 @@ __attribute__((destructor)) static void at_exit(void) {
   /* A hook may wait for threads that make or close loops, so it runs without the list's lock. */
   for (gyre_link *link; (link = gyre_list_pop(&hooks)); lock_list()) {
     struct process_hook *hook = hook_of(link);
-    pthread_mutex_lock(&hook->lock);
-    pthread_mutex_unlock(&list_lock);
+    recursive_lock(&hook->lock);
+    recursive_unlock(&list_lock);
     hook->run(hook, AT_EXIT);
-    pthread_mutex_unlock(&hook->lock);
+    recursive_unlock(&hook->lock);
   }
-  pthread_mutex_unlock(&list_lock);
+  recursive_unlock(&list_lock);
 }
 
 bool process_hook_add(struct process_hook *hook,
                       void (*run)(struct process_hook *, enum process_event)) {
   if (hook->epoch != fork_epoch()) {
     lock_list();
-    *hook = (struct process_hook){.lock = unlocked, .run = run};
+    *hook = (struct process_hook){.run = run};
     if (forks_handled) {
       hook->epoch = fork_epoch();
       list_epoch = hook->epoch;
       gyre_list_append(&hooks, &hook->link);
     }
-    pthread_mutex_unlock(&list_lock);
+    recursive_unlock(&list_lock);
   }
   return hook->epoch != 0 && !atomic_load_explicit(&is_exiting, memory_order_relaxed);
 }
@@ -153,7 +153,7 @@ void process_hook_remove(struct process_hook *hook) {
   lock_list();
   gyre_list_remove(&hook->link);
   hook->epoch = 0;
-  pthread_mutex_unlock(&list_lock);
-  pthread_mutex_lock(&hook->lock); /* an exit may be running it */
-  pthread_mutex_unlock(&hook->lock);
+  recursive_unlock(&list_lock);
+  recursive_lock(&hook->lock); /* an exit may be running it */
+  recursive_unlock(&hook->lock);
 }

@@ -167,10 +167,10 @@ void write_behind_flush(gyre_loop *loop) {
   if (loop->sockets.held_count == 0)
     return;
   struct held_sends *held = loop->sockets.held;
-  pthread_mutex_lock(&held->hook.lock);
+  recursive_lock(&held->hook.lock);
   send_all(loop, held);
   settle(loop, held);
-  pthread_mutex_unlock(&held->hook.lock);
+  recursive_unlock(&held->hook.lock);
 }
 
 int gyre_flush_sends(gyre_loop *loop, int fd) {
@@ -186,10 +186,10 @@ void write_behind_drain(gyre_loop *loop, const struct socket_buffer *socket) {
   if (!socket->held)
     return;
   struct held_sends *held = loop->sockets.held;
-  pthread_mutex_lock(&held->hook.lock);
+  recursive_lock(&held->hook.lock);
   send_patiently(held, &held->sends[socket->held - 1]);
   settle(loop, held);
-  pthread_mutex_unlock(&held->hook.lock);
+  recursive_unlock(&held->hook.lock);
 }
 
 /* ---- Holding ---- */
@@ -246,14 +246,14 @@ static bool hold(gyre_loop *loop, struct socket_buffer *socket, const struct iov
   struct held_sends *held = socket->send_room >= charge ? open_held_sends(loop) : NULL;
   if (!held)
     return false;
-  pthread_mutex_lock(&held->hook.lock);
+  recursive_lock(&held->hook.lock);
   struct held_send *send = make_room(loop, held, socket, size);
   for (size_t i = 0; send && i < count; i++)
     if (iov[i].iov_len > 0) {
       memcpy(held->arena + send->end, iov[i].iov_base, iov[i].iov_len);
       send->end += (uint32_t)iov[i].iov_len;
     }
-  pthread_mutex_unlock(&held->hook.lock);
+  recursive_unlock(&held->hook.lock);
   socket->send_room -= charge;
   return send != NULL;
 }
@@ -310,7 +310,7 @@ void write_behind_release(gyre_loop *loop, struct socket_buffer *socket) {
   struct held_send *send = &held->sends[socket->held - 1];
   bool resets = closes_with_reset(send->fd); /* which drops unsent bytes in the kernel too */
   int duplicate = resets ? -1 : fcntl(send->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  pthread_mutex_lock(&held->hook.lock);
+  recursive_lock(&held->hook.lock);
   if (duplicate >= 0) {
     send->fd = duplicate;
     send->socket = NULL;
@@ -320,7 +320,7 @@ void write_behind_release(gyre_loop *loop, struct socket_buffer *socket) {
     send->start = send->end;
   }
   settle(loop, held);
-  pthread_mutex_unlock(&held->hook.lock);
+  recursive_unlock(&held->hook.lock);
   socket->held = 0;
 }
 

@@ -23,13 +23,13 @@ static void learn_mount(gyre_loop *loop, int fd, struct file_view *view) {
   struct statx listed;
   if (!describe(loop, fd, STATX_MNT_ID, &listed))
     return;
-  if (mount_look_up(view->mount, listed.stx_mnt_id, false)) {
+  if (mount_look_up(view->mount, mount_id_of(&listed), false)) {
     mount_flags(view->mount, &view->mount_flags);
     return;
   }
   struct survey *survey = ask_survey(&loop->fs, SURVEY_MOUNT);
   survey->mount = view->mount;
-  survey->listed_mount = listed.stx_mnt_id;
+  survey->listed_mount = mount_id_of(&listed);
 }
 
 bool view_file(gyre_loop *loop, int fd, unsigned mask, struct file_view *view) {

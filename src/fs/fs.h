@@ -5,8 +5,18 @@
 #include "backend/sandbox.h"
 #include "observe/live.h"
 
+#include <string.h>
+
 /* Linux 6.8: an id that is never reused. Older kernels answer with STATX_MNT_ID instead. */
 #define MOUNT_ID_MASK 0x4000U
+
+/* Older headers have no name for stx_mnt_id. */
+static inline uint64_t mount_id_of(const struct statx *about) {
+  uint64_t id;
+  memcpy(&id, (const char *)about + offsetof(struct statx, stx_dev_minor) + sizeof(uint32_t),
+         sizeof id);
+  return id;
+}
 
 enum { MEMORY_DEVICES = 1 }; /* the major number of /dev/zero and /dev/urandom */
 

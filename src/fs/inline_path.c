@@ -1,7 +1,6 @@
 /* Stats, opens and closes on the loop's thread. inline.c has the rules for all of them. */
 #include "state.h"
 
-#include <linux/openat2.h>
 #include <sys/syscall.h>
 
 /* By then the kernel has long written a change to the disk. */
@@ -9,9 +8,11 @@ enum { SETTLED_S = 600 };
 
 /* Linux 7.2's OPENAT2_REGULAR. Older kernels refuse it with EINVAL. */
 #define OPEN_REGULAR (1ULL << 32)
+/* RESOLVE_CACHED. Older headers lack it, and struct open_how. */
+enum { ONLY_IF_CACHED = 0x20 };
 
 static int open_cached(gyre_loop *loop, int dir_fd, const char *path, uint64_t flags) {
-  struct open_how how = {.flags = flags, .resolve = RESOLVE_CACHED};
+  const struct { uint64_t flags, mode, resolve; } how = {flags, 0, ONLY_IF_CACHED};
   loop->counters.io_calls++;
   return (int)or_errno(syscall(SYS_openat2, dir_fd, path, &how, sizeof how));
 }

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdio_ext.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@ enum { QUICK_LINES = 64 };
 static _Atomic uint64_t entries[1 << 14];
 
 uint64_t mount_key(const struct statx *about) {
-  uint64_t key = about->stx_mnt_id;
+  uint64_t key = mount_id_of(about);
   if (!(about->stx_mask & MOUNT_ID_MASK)) /* ids are reused, but seldom with the same device */
     key |= (uint64_t)about->stx_dev_major << 46 | (uint64_t)about->stx_dev_minor << 26;
   return key;
@@ -91,8 +92,10 @@ bool mount_look_up(uint64_t mount, uint64_t listed_mount, bool may_block) {
     flags = is_final ? flags_of_line(line) : 0;
   }
   free(line);
-  if (table)
+  if (table) {
+    __fpurge(table); /* or musl's fclose makes an lseek, which a seccomp filter may forbid */
     fclose(table);
+  }
   if (is_final)
     *entry_of(mount) = mount << FLAG_BITS | flags;
   return is_final;

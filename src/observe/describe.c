@@ -2,7 +2,7 @@
 #include "observer.h"
 
 #include <dlfcn.h>
-#include <link.h>
+#include <elf.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -62,17 +62,22 @@ static void demangle(char name[SYMBOL_SIZE], const char *symbol) {
   free(plain);
 }
 
+/* A program that is not position-independent runs at the addresses in its file. */
+static uintptr_t load_offset(const Dl_info *about) {
+  const Elf64_Ehdr *header = about->dli_fbase;
+  return header->e_type == ET_EXEC ? 0 : (uintptr_t)header;
+}
+
 /* A function that is not exported gets the file and offset that addr2line takes. */
 static void look_up(char name[SYMBOL_SIZE], gyre_function function) {
   Dl_info about;
-  struct link_map *object = NULL;
-  if (!dladdr1((void *)function, &about, (void **)&object, RTLD_DL_LINKMAP))
+  if (!dladdr((void *)function, &about))
     snprintf(name, SYMBOL_SIZE, "%p", (void *)function);
   else if (about.dli_sname && about.dli_saddr == (void *)function)
     demangle(name, about.dli_sname);
   else
     snprintf(name, SYMBOL_SIZE, "%s+%#zx", basename(about.dli_fname),
-             (size_t)((uintptr_t)function - object->l_addr));
+             (size_t)((uintptr_t)function - load_offset(&about)));
 }
 
 /* dladdr walks a whole symbol table, so its answers are kept. */

@@ -82,9 +82,9 @@ static bool must_wait(const struct file_jobs *jobs, const gyre_request *request,
 
 static void retire(gyre_loop *loop, struct carrier *carrier) {
   struct file_jobs *jobs = &loop->ops.jobs;
-  pthread_mutex_lock(&jobs->exit_hook.lock);
+  recursive_lock(&jobs->exit_hook.lock);
   gyre_list_remove(&carrier->op.fd_link);
-  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  recursive_unlock(&jobs->exit_hook.lock);
   gyre_list_prepend(&jobs->spare, &carrier->op.fd_link);
   jobs->count--;
   jobs->waiting_count -= carrier->waits;
@@ -100,9 +100,9 @@ static void start_waiting(gyre_loop *loop, int fd) {
       continue;
     if (must_wait(jobs, &carrier->op.request, link))
       return;
-    pthread_mutex_lock(&jobs->exit_hook.lock);
+    recursive_lock(&jobs->exit_hook.lock);
     carrier->waits = false;
-    pthread_mutex_unlock(&jobs->exit_hook.lock);
+    recursive_unlock(&jobs->exit_hook.lock);
     jobs->waiting_count--;
     size_t count = jobs->count;
     route_to_pool(loop, &carrier->op);
@@ -173,9 +173,9 @@ void file_jobs_claim(gyre_loop *loop) {
   struct file_jobs *jobs = &loop->ops.jobs;
   if (jobs->count == 0 || pthread_equal(jobs->thread, pthread_self()) || !has_own_backend(loop))
     return;
-  pthread_mutex_lock(&jobs->exit_hook.lock);
+  recursive_lock(&jobs->exit_hook.lock);
   jobs->thread = pthread_self();
-  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  recursive_unlock(&jobs->exit_hook.lock);
 }
 
 /* An exit would cancel what the backend holds, where the pool finishes its queue. Another thread
@@ -242,10 +242,10 @@ static struct carrier *carry(gyre_loop *loop, const struct carrier *wanted,
   if (access_of(request) != ACCESS_NONE)
     carrier->op.request.file_facts = 0;
   gyre_list_init(&carrier->op.source.link);
-  pthread_mutex_lock(&jobs->exit_hook.lock);
+  recursive_lock(&jobs->exit_hook.lock);
   jobs->thread = pthread_self();
   gyre_list_append(&jobs->carriers, &carrier->op.fd_link);
-  pthread_mutex_unlock(&jobs->exit_hook.lock);
+  recursive_unlock(&jobs->exit_hook.lock);
   jobs->count++;
   jobs->waiting_count += carrier->waits;
   jobs->barrier_count += is_barrier(request);

@@ -5,10 +5,6 @@
 #include <string.h>
 #include <sys/wait.h>
 
-#ifndef P_PIDFD
-#define P_PIDFD ((idtype_t)3)
-#endif
-
 enum { LIMITED_IOVECS = 16 };
 
 static bool is_limited(const gyre_loop *loop) {

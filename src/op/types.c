@@ -41,12 +41,16 @@ static ssize_t try_readv(gyre_loop *loop, gyre_request *request) {
 
 static ssize_t call_readv(const gyre_request *request) {
   return RETRY_SYSCALL(
-      preadv2(request->fd, request->iov, (int)request->length, request->offset, 0));
+      request->offset == -1
+          ? readv(request->fd, request->iov, (int)request->length)
+          : preadv(request->fd, request->iov, (int)request->length, request->offset));
 }
 
 static ssize_t call_writev(const gyre_request *request) {
   return RETRY_SYSCALL(
-      pwritev2(request->fd, request->iov, (int)request->length, request->offset, 0));
+      request->offset == -1
+          ? writev(request->fd, request->iov, (int)request->length)
+          : pwritev(request->fd, request->iov, (int)request->length, request->offset));
 }
 
 static ssize_t call_fsync(const gyre_request *request) {

@@ -8,6 +8,7 @@
 
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 static bool get_cpus(pthread_t thread, cpu_set_t *cpus) {
   return pthread_getaffinity_np(thread, sizeof *cpus, cpus) == 0;
@@ -36,13 +37,17 @@ static pid_t id_of(pthread_t thread) {
   return ~(clock >> 3);
 }
 
+/* musl's sched_getscheduler only returns ENOSYS. */
+static long policy_of(pid_t id) {
+  return syscall(SYS_sched_getscheduler, id);
+}
+
 /* Otherwise one could keep the other from the CPU for long. This thread can also move to another
  * while the worker makes a long call. */
 static bool shares_cpu_fairly(pthread_t worker) {
   cpu_set_t own;
   pid_t id = id_of(worker);
-  return (sched_getscheduler(0) & ~SCHED_RESET_ON_FORK) == SCHED_OTHER &&
-         sched_getscheduler(id) == SCHED_OTHER &&
+  return (policy_of(0) & ~SCHED_RESET_ON_FORK) == SCHED_OTHER && policy_of(id) == SCHED_OTHER &&
          getpriority(PRIO_PROCESS, (id_t)id_of(pthread_self())) ==
              getpriority(PRIO_PROCESS, (id_t)id) &&
          get_cpus(pthread_self(), &own) && CPU_COUNT(&own) > 1;

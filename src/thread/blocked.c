@@ -8,15 +8,13 @@
 #include "pool.h"
 #include "state.h"
 
-#include <sys/prctl.h>
-
 enum { TICK_NS = 50 * NS_PER_MS };
 
 static struct {
   pthread_t thread;
   bool exists, is_ticking;
   pthread_cond_t wanted;
-} monitor = {.wanted = PTHREAD_COND_INITIALIZER};
+} monitor;
 
 void blocker_begin(struct worker *worker) {
   worker->is_stuck = false;
@@ -81,14 +79,13 @@ static void replace_stuck_workers(void) {
 
 static void wait_for_a_tick(void) {
   const struct timespec end = timespec_of((int64_t)(gyre_clock_ns() + TICK_NS));
-  while (pool.closers == 0 &&
-         pthread_cond_clockwait(&monitor.wanted, &pool.lock, CLOCK_MONOTONIC, &end) == 0)
+  while (pool.closers == 0 && pthread_cond_timedwait(&monitor.wanted, &pool.lock, &end) == 0)
     continue;
 }
 
 static void *run_monitor(void *unused) {
-  prctl(PR_SET_NAME, "gyre-monitor");
   lock_pool();
+  begin_thread("gyre-monitor");
   if (pool.thread_count > 0) /* the thread that made this one may have been pinned */
     affinity_free(pthread_self(), pool.threads[0], NO_CPU);
   while (pool.closers == 0) {
@@ -107,13 +104,22 @@ static void *run_monitor(void *unused) {
   return unused;
 }
 
+static bool start_monitor(void) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(&monitor.wanted, &attributes);
+  pthread_condattr_destroy(&attributes);
+  return create_thread(&monitor.thread, run_monitor) == 0;
+}
+
 void watch_blockers(void) {
   if (monitor.is_ticking || pool.closers > 0 || !a_blocker_holds_up_a_job())
     return;
   if (monitor.exists)
     pthread_cond_signal(&monitor.wanted);
   else
-    monitor.exists = may_make_threads() && create_thread(&monitor.thread, run_monitor) == 0;
+    monitor.exists = may_make_threads() && start_monitor();
   monitor.is_ticking = monitor.exists;
 }
 
@@ -134,7 +140,6 @@ void forget_blockers(void) {
   gyre_list_init(&pool.blockers);
   pool.stuck[0] = pool.stuck[1] = 0;
   monitor.exists = monitor.is_ticking = false;
-  pthread_cond_init(&monitor.wanted, NULL);
 }
 
 int gyre_pool_allow_blocked(unsigned count) {

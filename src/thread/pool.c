@@ -93,10 +93,19 @@ int create_thread(pthread_t *thread, void *(*run)(void *)) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, STACK_BYTES);
-  pthread_attr_setsigmask_np(&attributes, &pool.mask);
+  sigset_t all;
+  sigset_t saved;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &saved);
   int error = pthread_create(thread, &attributes, run, NULL);
+  pthread_sigmask(SIG_SETMASK, &saved, NULL);
   pthread_attr_destroy(&attributes);
   return -error;
+}
+
+void begin_thread(const char *name) {
+  prctl(PR_SET_NAME, name);
+  pthread_sigmask(SIG_SETMASK, &pool.mask, NULL);
 }
 
 int start_worker(void) {
@@ -211,7 +220,7 @@ static void *work(void *unused) {
   lock_pool();
   static unsigned workers;
   self.lane = workers++ % POOL_LANES;
-  prctl(PR_SET_NAME, pool.name);
+  begin_thread(pool.name);
   for (;;) {
     run_jobs(&self);
     if (pool.closers > 0)

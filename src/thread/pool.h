@@ -71,7 +71,9 @@ void lock_pool(void);
 void unlock_pool(void);
 /* Unlocks, and sees to it that a worker comes if a job can start. */
 void call_worker_and_unlock(void);
+/* The thread has every signal blocked until it calls begin_thread, with the pool locked. */
 int create_thread(pthread_t *thread, void *(*run)(void *));
+void begin_thread(const char *name);
 int start_worker(void);
 unsigned threads_needed(void);
 /* Gives up the room that the worker's job has in the pool. */

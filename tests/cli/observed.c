@@ -108,8 +108,7 @@ static void spin_through(uv_idle_t *handle) {
 /* The library's writes come here, and find a slow disk if there is a third argument. */
 static bool is_disk_slow;
 
-ssize_t slow_pwrite(int fd, const void *bytes, size_t length, off_t offset) __asm__("pwrite64");
-ssize_t slow_pwrite(int fd, const void *bytes, size_t length, off_t offset) {
+ssize_t pwrite(int fd, const void *bytes, size_t length, off_t offset) {
   if (is_disk_slow)
     uv_sleep(30);
   return pwritev(fd, &(struct iovec){(void *)bytes, length}, 1, offset);

@@ -156,12 +156,19 @@ static long returns_negated(int error) {
 
 #define WORDS long a, long b, long c, long d, long e, long f, long g
 #define INTERPOSE(name, fails_by, possible)                                                        \
-  INTERPOSE_WITH(name, fails_by, possible, real_##name(a, b, c, d, e, f, g))
-#define INTERPOSE_WITH(name, fails_by, possible, call)                                             \
-  long faulty_##name(WORDS) __asm__(#name);                                                        \
+  INTERPOSE_WITH(name, #name, fails_by, possible, real_##name(a, b, c, d, e, f, g))
+/* glibc's headers turn a call of `name` into one of `large_name`, for large files. */
+#ifdef __GLIBC__
+#define INTERPOSE_LARGE(name, large_name, fails_by, possible)                                      \
+  INTERPOSE_WITH(name, #large_name, fails_by, possible, real_##name(a, b, c, d, e, f, g))
+#else
+#define INTERPOSE_LARGE(name, large_name, fails_by, possible) INTERPOSE(name, fails_by, possible)
+#endif
+#define INTERPOSE_WITH(name, symbol, fails_by, possible, call)                                     \
+  long faulty_##name(WORDS) __asm__(symbol);                                                       \
   static long (*real_##name)(WORDS);                                                               \
   __attribute__((constructor)) static void find_##name(void) {                                     \
-    real_##name = (long (*)(WORDS))dlsym(RTLD_NEXT, #name);                                        \
+    real_##name = (long (*)(WORDS))dlsym(RTLD_NEXT, symbol);                                       \
   }                                                                                                \
   long faulty_##name(WORDS) {                                                                      \
     if (!real_##name) /* another library's constructor comes before ours */                        \
@@ -190,11 +197,11 @@ INTERPOSE(read, sets_errno, transfer(a, 0))
 INTERPOSE(readv, sets_errno, transfer(a, 0))
 INTERPOSE(write, sets_errno, transfer(a, 0))
 INTERPOSE(writev, sets_errno, transfer(a, 0))
-INTERPOSE(pread64, sets_errno, transfer(a, 0))
-INTERPOSE(preadv64, sets_errno, transfer(a, 0))
-INTERPOSE(preadv64v2, sets_errno, PASSING | AGAIN | NOMEM)
-INTERPOSE(pwrite64, sets_errno, transfer(a, 0))
-INTERPOSE(pwritev64, sets_errno, transfer(a, 0))
+INTERPOSE_LARGE(pread, pread64, sets_errno, transfer(a, 0))
+INTERPOSE_LARGE(preadv, preadv64, sets_errno, transfer(a, 0))
+INTERPOSE_LARGE(preadv2, preadv64v2, sets_errno, PASSING | AGAIN | NOMEM)
+INTERPOSE_LARGE(pwrite, pwrite64, sets_errno, transfer(a, 0))
+INTERPOSE_LARGE(pwritev, pwritev64, sets_errno, transfer(a, 0))
 INTERPOSE(recv, sets_errno, transfer(a, d))
 INTERPOSE(recvfrom, sets_errno, transfer(a, d))
 INTERPOSE(recvmsg, sets_errno, transfer(a, c))
@@ -212,21 +219,21 @@ INTERPOSE(pipe2, sets_errno, NOMEM | MFILE)
 INTERPOSE(eventfd, sets_errno, NOMEM | MFILE)
 INTERPOSE(dup2, sets_errno, PASSING | INTR)
 INTERPOSE(dup3, sets_errno, PASSING | INTR)
-INTERPOSE(fcntl64, sets_errno, (int)b == F_DUPFD_CLOEXEC ? MFILE : 0)
-INTERPOSE(open64, sets_errno, (b & O_PATH ? 0 : PASSING | INTR) | NOMEM | MFILE)
-INTERPOSE(openat64, sets_errno, (c & O_PATH ? 0 : PASSING | INTR) | NOMEM | MFILE)
-INTERPOSE(fopen64, returns_null, NOMEM | MFILE)
+INTERPOSE_LARGE(fcntl, fcntl64, sets_errno, (int)b == F_DUPFD_CLOEXEC ? MFILE : 0)
+INTERPOSE_LARGE(open, open64, sets_errno, (b & O_PATH ? 0 : PASSING | INTR) | NOMEM | MFILE)
+INTERPOSE_LARGE(openat, openat64, sets_errno, (c & O_PATH ? 0 : PASSING | INTR) | NOMEM | MFILE)
+INTERPOSE_LARGE(fopen, fopen64, returns_null, NOMEM | MFILE)
 INTERPOSE(opendir, returns_null, NOMEM | MFILE)
 INTERPOSE(realpath, returns_null, NOMEM)
-INTERPOSE(scandir64, sets_errno, NOMEM | MFILE)
-INTERPOSE(mkostemp64, sets_errno, NOMEM | MFILE)
+INTERPOSE_LARGE(scandir, scandir64, sets_errno, NOMEM | MFILE)
+INTERPOSE_LARGE(mkostemp, mkostemp64, sets_errno, NOMEM | MFILE)
 INTERPOSE(statx, sets_errno, NOMEM)
-INTERPOSE(stat64, sets_errno, NOMEM)
+INTERPOSE_LARGE(stat, stat64, sets_errno, NOMEM)
 INTERPOSE(readlink, sets_errno, NOMEM)
 INTERPOSE(fsync, sets_errno, PASSING | INTR)
 INTERPOSE(fdatasync, sets_errno, PASSING | INTR)
-INTERPOSE(ftruncate64, sets_errno, PASSING | INTR)
-INTERPOSE(sendfile64, sets_errno, NOMEM)
+INTERPOSE_LARGE(ftruncate, ftruncate64, sets_errno, PASSING | INTR)
+INTERPOSE_LARGE(sendfile, sendfile64, sets_errno, NOMEM)
 INTERPOSE(copy_file_range, sets_errno, NOMEM)
 INTERPOSE(inotify_init1, sets_errno, NOMEM | MFILE)
 INTERPOSE(inotify_add_watch, sets_errno, NOMEM)
@@ -240,14 +247,14 @@ INTERPOSE(fork, sets_errno, AGAIN | NOMEM)
 INTERPOSE(execvp, sets_errno, AGAIN | NOMEM | MFILE)
 INTERPOSE(waitpid, sets_errno, if_it_sleeps(!(c & WNOHANG)))
 INTERPOSE(sem_wait, sets_errno, PASSING | INTR)
-INTERPOSE(mmap64, sets_errno, NOMEM)
+INTERPOSE_LARGE(mmap, mmap64, sets_errno, NOMEM)
 INTERPOSE(syscall, sets_errno, by_number(a))
 INTERPOSE(pthread_create, returns_error, AGAIN)
-INTERPOSE_WITH(io_uring_queue_init_params, returns_negated, NOMEM | MFILE,
-               make_ring(real_io_uring_queue_init_params, a, b, c, d, e, f, g))
+INTERPOSE_WITH(io_uring_queue_init_params, "io_uring_queue_init_params", returns_negated,
+               NOMEM | MFILE, make_ring(real_io_uring_queue_init_params, a, b, c, d, e, f, g))
 INTERPOSE(io_uring_register_files, returns_negated, NOMEM | MFILE)
 INTERPOSE(io_uring_register_eventfd, returns_negated, NOMEM)
 INTERPOSE(io_uring_register_buf_ring, returns_negated, NOMEM)
 INTERPOSE(io_uring_ring_dontfork, returns_negated, AGAIN | NOMEM)
-INTERPOSE_WITH(io_uring_enter2, returns_negated, by_ring_work(b, c),
+INTERPOSE_WITH(io_uring_enter2, "io_uring_enter2", returns_negated, by_ring_work(b, c),
                enter_ring(real_io_uring_enter2, a, b, c, d, e, f, g))

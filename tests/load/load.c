@@ -130,5 +130,6 @@ static void check_thread_end(void) {
 }
 
 TEST(a_thread_that_closed_a_loop_can_end_after_dlclose) {
+  skip_on_musl("musl never unloads a library");
   run_in_child(check_thread_end);
 }

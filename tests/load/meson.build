@@ -5,6 +5,6 @@ load_test = executable('load', 'load.c',
   ],
   link_with: support,
   include_directories: support_include,
-  dependencies: [cmocka, dl],
+  dependencies: [cmocka, dl, threads],
 )
 test('load', load_test, depends: drop_in, suite: 'drop-in')

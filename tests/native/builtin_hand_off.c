@@ -47,10 +47,8 @@ static void call_until_handed_off(void) {
 
 static void begin(const char *settings) {
   allowed = own_cpus();
-  if (CPU_COUNT(&allowed) < 2) {
-    fixture_end();
-    skip();
-  }
+  if (CPU_COUNT(&allowed) < 2)
+    skip_because("it needs two CPUs");
   gyre_pool_shutdown();
   use_loop_with((gyre_options){.settings = settings});
 }
@@ -201,7 +199,7 @@ static void lower_the_loops_priority(void) {
 
 static void change_the_loops_policy(void) {
   call_until_handed_off();
-  assert_ok(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0}));
+  assert_ok(pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0}));
   assert_hand_offs_end();
 }
 

@@ -177,10 +177,8 @@ static void *sleep_in_own_loop(void *started) {
 /* The count is the whole machine's, so there are more sleepers than other work would explain. */
 TEST(hazard_26_an_idle_loop_adds_no_iowait) {
   const char *reason = gyre_loop_backend_reason(loop);
-  if (strstr(reason, "a ring of") && !strstr(reason, "no iowait")) {
-    fixture_end();
-    skip(); /* the kernel lacks the flag, or a setting turns it off */
-  }
+  if (strstr(reason, "a ring of") && !strstr(reason, "no iowait"))
+    skip_because("the kernel lacks the flag, or a setting turns it off");
   pthread_t threads[SLEEPERS];
   pthread_barrier_t started;
   pthread_barrier_init(&started, NULL, SLEEPERS + 1);

@@ -28,8 +28,7 @@ static void require_local_disk(void) {
   if (has_cachestat && (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC ||
                         system.f_type == BTRFS_SUPER_MAGIC))
     return;
-  fixture_end();
-  skip();
+  skip_because("it needs cachestat, and ext4, XFS or Btrfs");
 }
 
 static void use_caches(void) {
@@ -91,6 +90,7 @@ TEST(the_caches_answer_for_plain_files) {
 }
 
 TEST(a_file_in_memory_is_read_at_once_and_a_fifo_there_is_not) {
+  skip_under_qemu("QEMU has no preadv2");
   use_caches();
   int fd = memfd_create("file", MFD_CLOEXEC);
   assert_int_equal(pwrite(fd, "abc", 3, 0), 3);
@@ -284,8 +284,7 @@ static void require_admin(void) {
   close(fd);
   if (fd >= 0)
     return;
-  fixture_end();
-  skip();
+  skip_because("it needs CAP_SYS_ADMIN and fanotify");
 }
 
 TEST(another_users_file_is_opened_by_a_worker_until_one_was_quick) {

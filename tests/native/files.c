@@ -171,6 +171,7 @@ TEST(a_read_that_waits_on_a_pipe_terminal_or_socket_can_be_ended) {
 }
 
 TEST(a_read_that_would_time_out_does) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   int fds[2];
   make_terminal(fds);
   struct termios mode;
@@ -283,6 +284,7 @@ TEST(writes_to_a_socket_or_a_pipe_keep_their_order) {
 }
 
 TEST(a_read_that_waits_on_an_eventfd_or_the_like_can_be_ended) {
+  skip_under_qemu("QEMU has no preadv2");
   const int fds[] = {eventfd(0, 0), inotify_init()};
   assert_true(inotify_add_watch(fds[1], ".", IN_CREATE) >= 0);
   for (int i = 0; i < 2; i++) {

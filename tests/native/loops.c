@@ -5,8 +5,6 @@
 #include <stdlib.h>
 
 TEST(public_structs_keep_their_sizes) {
-  if (sizeof(void *) != 8)
-    skip();
   assert_int_equal(sizeof(gyre_source), 24);
   assert_int_equal(sizeof(gyre_timer), 40);
   assert_int_equal(sizeof(gyre_hook), 32);

@@ -220,6 +220,7 @@ static void raise_during_wait(void) {
 }
 
 TEST(a_blocked_signal_waits_for_the_end_of_the_sleep) {
+  skip_under_qemu("QEMU delivers the signal only at a later syscall");
   assert_int_equal(gyre_loop_block_signal(loop, 1000), -EINVAL);
   assert_ok(gyre_loop_block_signal(loop, SIGUSR2));
   run_in_child(raise_during_wait);

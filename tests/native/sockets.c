@@ -186,10 +186,17 @@ TEST(a_passed_fd_is_close_on_exec) {
   _Alignas(struct cmsghdr) char control[2][CMSG_SPACE(sizeof(int))] = {0};
   char byte = 'x';
   struct iovec one = {&byte, 1};
-  struct msghdr in = {NULL, 0, &one, 1, control[0], sizeof control[0]};
-  const struct msghdr out = {NULL, 0, &one, 1, control[1], sizeof control[1]};
+  struct msghdr in = {.msg_iov = &one,
+                      .msg_iovlen = 1,
+                      .msg_control = control[0],
+                      .msg_controllen = sizeof control[0]};
+  const struct msghdr out = {.msg_iov = &one,
+                             .msg_iovlen = 1,
+                             .msg_control = control[1],
+                             .msg_controllen = sizeof control[1]};
   struct cmsghdr *header = CMSG_FIRSTHDR(&out);
-  *header = (struct cmsghdr){CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  *header = (struct cmsghdr){
+      .cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
   memcpy(CMSG_DATA(header), &fds[1], sizeof(int));
   assert_ok(gyre_recvmsg(loop, &call.op, fds[0], &in, 0, record));
   assert_ok(gyre_sendmsg(loop, &other.op, fds[1], &out, 0, record));
@@ -306,6 +313,7 @@ TEST(an_unread_error_queue_lets_a_waiting_receive_sleep) {
 }
 
 TEST(unread_data_lets_a_receive_of_errors_sleep_and_still_reaches_a_watcher) {
+  skip_under_qemu("QEMU drops MSG_ERRQUEUE");
   struct msghdr message = {0};
   struct probe probe = {0};
   make_link(LINK_UDP, fds);

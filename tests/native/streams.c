@@ -185,6 +185,7 @@ TEST(a_write_that_loses_its_reader_gives_its_count_and_the_next_the_error) {
 }
 
 TEST(a_write_times_out_as_its_socket_says) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   int fds[2];
   make_stream(LOCAL, fds);
   const struct timeval limit = {.tv_usec = 2000};

@@ -41,6 +41,19 @@ void fixture_prepare(void);
 void fixture_begin(void);
 void fixture_end(void);
 
+enum { EXIT_SKIPPED = 77 }; /* how a child skips its test */
+
+/* Ends the test as skipped, and prints why. It works in run_in_child too. */
+void skip_because(const char *cause);
+/* tests/platforms says so, in $GYRE_TEST_EMULATOR. */
+void skip_under_qemu(const char *cause);
+
+#ifdef __GLIBC__
+#define skip_on_musl(cause) (void)(cause)
+#else
+#define skip_on_musl(cause) skip_because(cause)
+#endif
+
 /* Fails unless `name` is the backend that $GYRE_BACKEND asks for. */
 void assert_backend(const char *name);
 

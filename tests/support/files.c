@@ -1,6 +1,6 @@
 #include "files.h"
 
-#include <sched.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <termios.h>
@@ -42,7 +42,7 @@ void evict(int fd, off_t offset) {
 }
 
 void avoid_preemption(void) {
-  if (sched_setscheduler(0, SCHED_RR, &(struct sched_param){1}) != 0)
+  if (pthread_setschedparam(pthread_self(), SCHED_RR, &(struct sched_param){1}) != 0)
     setpriority(PRIO_PROCESS, 0, PRIO_MIN);
 }
 

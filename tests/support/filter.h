@@ -6,14 +6,24 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+/* Needs no runner, as programs that are not tests install filters too. */
+static inline void skip_child_under_qemu(const char *cause) {
+  if (!getenv("GYRE_TEST_EMULATOR"))
+    return;
+  dprintf(STDOUT_FILENO, "skipped: %s\n", cause);
+  _exit(EXIT_SKIPPED);
+}
+
 /* The listed calls get one action, and all others another. */
 static inline void install_filter(const unsigned *numbers, size_t count, unsigned listed,
                                   unsigned others) {
+  skip_child_under_qemu("QEMU refuses seccomp filters");
   struct sock_filter steps[256] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr))};
   assert_true(count + 3 <= COUNT_OF(steps));
@@ -34,13 +44,20 @@ static inline void forbid(unsigned number, unsigned action) {
 /* Replaces this process with a run of one test, which then has inherited the filters, as a
  * container's program has. That test finds is_run_again() true. */
 static inline void run_again(const char *test) {
-  assert_ok(setenv("GYRE_TEST_RUN_AGAIN", "1", 1));
+  skip_child_under_qemu("an exec leaves QEMU");
+  assert_ok(setenv("GYRE_TEST_RUN_AGAIN", test, 1));
   execl("/proc/self/exe", program_invocation_name, test, NULL);
   fail_msg("exec: %s", strerror(errno));
 }
 
 static inline bool is_run_again(void) {
   return getenv("GYRE_TEST_RUN_AGAIN") != NULL;
+}
+
+/* For a constructor, which gets no arguments on musl. */
+static inline bool is_run_again_as(const char *test) {
+  const char *name = getenv("GYRE_TEST_RUN_AGAIN");
+  return name && strcmp(name, test) == 0;
 }
 
 #endif

@@ -40,6 +40,5 @@ void fixture_prepare(void) {
 void since_libuv(unsigned minor) {
   if ((uv_version() >> 8 & 0xff) >= minor)
     return;
-  fixture_end();
-  skip();
+  skip_because("this libuv is too old");
 }

@@ -18,6 +18,7 @@ static size_t test_count;
 
 static char scratch[256];
 static int fds_before;
+static bool is_child;
 static char notes[16384];
 
 void register_test(const char *name, void (*body)(void)) {
@@ -40,6 +41,23 @@ void note(const char *format, ...) {
 void assert_notes(const char *expected) {
   assert_string_equal(notes, expected);
   notes[0] = '\0';
+}
+
+static void end_as_skipped(void) {
+  if (is_child)
+    _exit(EXIT_SKIPPED);
+  fixture_end();
+  skip();
+}
+
+void skip_because(const char *cause) {
+  print_message("skipped: %s\n", cause);
+  end_as_skipped();
+}
+
+void skip_under_qemu(const char *cause) {
+  if (getenv("GYRE_TEST_EMULATOR"))
+    skip_because(cause);
 }
 
 /* A backend given as a path has a name of its own, which $GYRE_TEST_BACKEND_NAME then holds. */
@@ -65,6 +83,7 @@ void run_in_child(void (*body)(void)) {
   pid_t child = fork();
   assert_true(child >= 0);
   if (child == 0) {
+    is_child = true;
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     alarm(TIME_LIMIT_S);
     body();
@@ -76,6 +95,8 @@ void run_in_child(void (*body)(void)) {
   }
   int status = -1;
   assert_int_equal(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
+  if (status == W_EXITCODE(EXIT_SKIPPED, 0))
+    end_as_skipped();
   assert_int_equal(status, 0);
 }
 

@@ -224,6 +224,7 @@ static void start_interrupter(uv_prepare_t *prepare) {
 }
 
 TEST(a_sleep_is_no_long_turn) {
+  skip_under_qemu("QEMU makes up /proc/self/stat");
   static uv_prepare_t prepare;
   uv_thread_t thread;
   listen_with(7);

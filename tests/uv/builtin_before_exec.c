@@ -82,6 +82,7 @@ static void signal_child(void *unused) {
 }
 
 TEST(a_signal_ends_the_child_and_runs_no_handler_of_the_parent) {
+  skip_under_qemu("QEMU renumbers real-time signals");
   const int signals[] = {SIGUSR1, SIGRTMAX};
   for (size_t i = 0; i < COUNT_OF(signals); i++) {
     char notes[16];

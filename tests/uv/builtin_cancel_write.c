@@ -339,6 +339,7 @@ static void cancel_held_write(void) {
 }
 
 TEST(a_write_that_fast_holds_back_has_ended) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   reset();
   use_settings("fast");
   open_connection(&busy);

@@ -107,6 +107,7 @@ static void start_timers_under_a_filter(void) {
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_timerfd_settime, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  skip_under_qemu("QEMU refuses seccomp filters");
   assert_ok(uv_loop_fork(loop));
   embed();
   start_timer(&timer, "timer", note_timer, FAR_MS);

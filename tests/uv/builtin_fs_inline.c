@@ -139,10 +139,8 @@ static void begin(void) {
   struct statfs system;
   assert_ok(statfs(".", &system));
   if (system.f_type != EXT4_SUPER_MAGIC || syscall(SYS_CACHESTAT, -1, NULL, NULL, 0) >= 0 ||
-      errno != EBADF) {
-    fixture_end();
-    skip();
-  }
+      errno != EBADF)
+    skip_because("it needs cachestat and ext4");
   avoid_preemption();
   assert_ok(mkdir("dir", 0700));
   write_blocks("dir/file", 1);

@@ -2,6 +2,7 @@
 #include "libuv.h"
 
 #include <fcntl.h>
+#include <linux/fs.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -41,10 +42,8 @@ static long room_in_queue(void) {
   long room = file && fgets(text, sizeof text, file) ? strtol(text, NULL, 10) : LONG_MAX;
   if (file)
     fclose(file);
-  if (room > QUEUE_MAX) {
-    fixture_end();
-    skip();
-  }
+  if (room > QUEUE_MAX)
+    skip_because("inotify's queue is too long to fill");
   return room;
 }
 
@@ -131,7 +130,7 @@ TEST(the_report_ends_when_more_paths_are_replaced_than_the_queue_holds) {
     assert_ok(uv_fs_event_init(loop, &all[watched].handle));
     assert_ok(uv_fs_event_start(&all[watched].handle, record, path, 0));
   }
-  assert_ok(renameat2(AT_FDCWD, "files", AT_FDCWD, "others", RENAME_EXCHANGE));
+  assert_ok(syscall(SYS_renameat2, AT_FDCWD, "files", AT_FDCWD, "others", RENAME_EXCHANGE));
   overflow();
   uv_run(loop, UV_RUN_ONCE);
   assert_int_equal(all[0].events, UV_CHANGE | UV_RENAME);

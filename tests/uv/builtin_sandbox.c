@@ -98,6 +98,7 @@ static void work_and_close(void) {
 static const unsigned allowed[] = {SYS_accept4,
                                    SYS_bind,
                                    SYS_brk,
+                                   SYS_clock_getres,
                                    SYS_clock_gettime,
                                    SYS_clone,
                                    SYS_clone3,
@@ -125,6 +126,7 @@ static const unsigned allowed[] = {SYS_accept4,
                                    SYS_ioctl,
                                    SYS_listen,
                                    SYS_madvise,
+                                   SYS_membarrier,
                                    SYS_mmap,
                                    SYS_mprotect,
                                    SYS_munmap,
@@ -153,6 +155,10 @@ static const unsigned allowed[] = {SYS_accept4,
                                    SYS_wait4,
                                    SYS_write,
                                    SYS_writev,
+#if defined(__x86_64__) && defined(__GLIBC__) && __GLIBC_MINOR__ < 33 /* for its loader */
+                                   SYS_lseek,
+                                   SYS_stat,
+#endif
                                    OLDER_CALLS};
 static const unsigned actions[] = {SECCOMP_RET_KILL_PROCESS, SECCOMP_RET_TRAP,
                                    SECCOMP_RET_ERRNO | EPERM, SECCOMP_RET_ERRNO | ENOSYS};
@@ -208,14 +214,14 @@ static void fork_after_some_work(void) {
   work_and_close();
 }
 
-__attribute__((constructor)) static void work_after_exec(int argc, char **argv) {
-  if (argc < 2 || !is_run_again())
+__attribute__((constructor)) static void work_after_exec(void) {
+  if (!is_run_again())
     return;
   action = SECCOMP_RET_KILL_PROCESS;
   confine = allow_only_libuvs_calls;
-  if (strcmp(argv[1], "confine") == 0)
+  if (is_run_again_as("confine"))
     confine_after_some_work();
-  else if (strcmp(argv[1], "fork") == 0)
+  else if (is_run_again_as("fork"))
     fork_after_some_work();
   else
     work_on_new_loop();

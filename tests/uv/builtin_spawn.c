@@ -74,6 +74,7 @@ static void count_faults(void) {
 }
 
 TEST(a_spawn_leaves_the_page_tables_alone) {
+  skip_under_qemu("QEMU turns a vfork into a fork");
   run_in_child(count_faults);
 }
 
@@ -103,6 +104,7 @@ static void write_and_spawn(void) {
 }
 
 TEST(held_writes_leave_before_a_spawn) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   use_settings("fast,forkless_spawn");
   open_connection(&connection);
   in_callback(write_and_spawn);
@@ -176,6 +178,7 @@ static void forbid_sharing_processes(void) {
       BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, CLONE_VM, 0, 1),
       BPF_STMT(BPF_RET | BPF_K, action),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+  skip_under_qemu("QEMU refuses seccomp filters");
   assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
   assert_ok(
       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(steps), steps}));
@@ -220,11 +223,11 @@ TEST(an_inherited_filter_decides) {
   run_in_child(inherit_a_ban);
 }
 
-__attribute__((constructor)) static void spawn_after_exec(int argc, char **argv) {
-  if (argc < 2 || !is_run_again())
+__attribute__((constructor)) static void spawn_after_exec(void) {
+  if (!is_run_again())
     return;
-  use_new_loop(strcmp(argv[1], "tries-nothing") == 0 ? "cached_files=0" : "");
-  assert_int_equal(forks_of_spawn(), strcmp(argv[1], "shares") != 0);
-  assert_int_equal(exit_status, strcmp(argv[1], "stand-in") == 0 ? 9 : 5);
+  use_new_loop(is_run_again_as("tries-nothing") ? "cached_files=0" : "");
+  assert_int_equal(forks_of_spawn(), !is_run_again_as("shares"));
+  assert_int_equal(exit_status, is_run_again_as("stand-in") ? 9 : 5);
   _exit(0);
 }

@@ -161,11 +161,18 @@ TEST(addresses_are_named) {
   assert_ok(uv_getnameinfo(loop, &request, NULL, (struct sockaddr *)&four, numeric));
   assert_string_equal(request.host, "127.0.0.1");
   assert_string_equal(request.service, "81");
-  assert_int_equal(uv_getnameinfo(loop, &request, NULL, (struct sockaddr *)&four, -1),
-                   UV_EAI_BADFLAGS);
   assert_int_equal(uv_getnameinfo(loop, &request, note_name, NULL, 0), UV_EINVAL);
   assert_int_equal(uv_getnameinfo(loop, &request, note_name, &(struct sockaddr){AF_UNIX}, 0),
                    UV_EINVAL);
+}
+
+TEST(unknown_flags_for_a_name_are_refused) {
+  skip_on_musl("musl's getnameinfo ignores them");
+  uv_getnameinfo_t request;
+  struct sockaddr_in four;
+  assert_ok(uv_ip4_addr("127.0.0.1", 81, &four));
+  assert_int_equal(uv_getnameinfo(loop, &request, NULL, (struct sockaddr *)&four, -1),
+                   UV_EAI_BADFLAGS);
 }
 
 static int stalled;

@@ -121,6 +121,7 @@ TEST(a_handler_can_use_loops_in_the_child) {
 }
 
 TEST(a_handler_older_than_the_library_can_use_loops_in_the_child) {
+  skip_on_musl("musl does not run .preinit_array, which registers the handler");
   fork_with(FIRST_IN_CHILD, use_inherited_and_new_loop, expect_both_loops_used);
   assert_int_equal(calls, 0);
 }

@@ -49,10 +49,8 @@ static bool rings_can_wait_without_iowait(void) {
 
 /* The count is the whole machine's, so one low sample is the proof. */
 TEST(hazard_26_an_idle_loop_adds_no_iowait) {
-  if (!rings_can_wait_without_iowait()) {
-    fixture_end();
-    skip();
-  }
+  if (!rings_can_wait_without_iowait())
+    skip_because("the kernel counts a wait in a ring as iowait");
   uv_thread_t threads[SLEEPERS];
   make_socket_pair(fds);
   assert_ok(uv_barrier_init(&all_ready, SLEEPERS + 1));

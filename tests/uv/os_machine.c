@@ -115,6 +115,7 @@ static void ask_under_resource_limits(void) {
 
 TEST(the_tightest_of_the_group_and_the_resource_limits_counts) {
   since_libuv(52);
+  skip_under_qemu("QEMU ignores limits on memory");
   put_meminfo();
   put("proc/self/cgroup", "0::/a\n");
   run_in_child(ask_under_resource_limits);

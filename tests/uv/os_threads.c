@@ -70,6 +70,7 @@ static size_t stack_given(int flags, size_t wanted) {
 static void check_stack_sizes(void) {
   const size_t mib = 1 << 20;
   assert_true(stack_given(UV_THREAD_HAS_STACK_SIZE, 1) >= (size_t)PTHREAD_STACK_MIN);
+  assert_true(stack_given(UV_THREAD_HAS_STACK_SIZE, 1) >= 8192);
   assert_true(stack_given(UV_THREAD_HAS_STACK_SIZE, 20 * mib + 1) > 20 * mib);
   /* libc may reuse a stack of up to four times the size. */
   struct rlimit limit = {mib, mib};
@@ -79,6 +80,7 @@ static void check_stack_sizes(void) {
 }
 
 TEST(stacks_have_the_size_asked_for_or_the_current_limit) {
+  skip_under_qemu("QEMU ignores limits on memory");
   run_in_child(check_stack_sizes);
 }
 

@@ -10,6 +10,13 @@
 
 enum { NOBODY = 65534, DUPLEX = UV_CREATE_PIPE | UV_READABLE_PIPE | UV_WRITABLE_PIPE };
 
+/* Scripts go without a #! line where libc lets them. */
+#if EXECVP_FALLS_BACK_TO_SHELL
+#define SCRIPT ""
+#else
+#define SCRIPT "#!/bin/sh\n"
+#endif
+
 static uv_process_t process;
 static uv_pipe_t output;
 static uv_stdio_container_t stdio[64];
@@ -193,7 +200,7 @@ TEST(a_pipe_that_is_given_twice_is_left_closed) {
 
 TEST(the_child_gets_its_directory_environment_and_path) {
   assert_ok(mkdir("bin", 0755));
-  static const char script[] = "echo $WORD ${PWD##*/} ${HOME-unset}"; /* with no #! line */
+  static const char script[] = SCRIPT "echo $WORD ${PWD##*/} ${HOME-unset}";
   write_file("bin/tool", script, sizeof script - 1);
   assert_ok(chmod("bin/tool", 0755));
   uv_process_options_t options = shell("");
@@ -233,7 +240,7 @@ TEST(the_path_is_searched_as_execvp_does) {
   assert_ok(mkdir("good", 0755));
   assert_ok(symlink("circle", "circle"));
   write_script("denied/tool", "printf denied", 0644);
-  write_script("good/tool", "printf \"$0 $1\"", 0755);
+  write_script("good/tool", SCRIPT "printf \"$0 $1\"", 0755);
   write_script("tool", "#!/bin/sh\nprintf here", 0755);
   expect_found("tool", "PATH=missing:tool:denied:good:", "good/tool -c");
   expect_found("tool", "PATH=missing::good", "here");
@@ -250,6 +257,14 @@ TEST(the_path_is_searched_as_execvp_does) {
   expect_not_found("", "PATH=good", UV_ENOENT);
 }
 
+TEST(a_script_without_an_interpreter_starts_only_if_execvp_would_start_it) {
+  write_script("tool", "printf ran", 0755);
+  if (EXECVP_FALLS_BACK_TO_SHELL)
+    expect_found("tool", "PATH=.", "ran");
+  else
+    expect_not_found("tool", "PATH=.", -ENOEXEC);
+}
+
 TEST(names_and_paths_can_be_too_long) {
   static char long_text[3 * PATH_MAX];
   memset(long_text, 'a', sizeof long_text - 1);
@@ -264,14 +279,14 @@ TEST(a_script_gets_very_many_arguments) {
   static char *many[MANY + 2];
   for (size_t i = 0; i <= MANY; i++)
     many[i] = (char *)"a";
-  write_script("tool", "printf $#", 0755);
+  write_script("tool", SCRIPT "printf $#", 0755);
   uv_process_options_t options = search("./tool", NULL);
   options.args = many;
   expect_output(&options, "50000");
 }
 
 TEST(the_parent_keeps_its_directory_environment_and_signals) {
-  sigset_t mask;
+  sigset_t mask = {0}; /* the kernel fills only its start, and an old glibc reads all of it */
   assert_ok(mkdir("inner", 0755));
   assert_ok(setenv("INHERITED", "yes", 1));
   uv_process_options_t options = shell("printf $INHERITED");
@@ -369,10 +384,11 @@ TEST(the_child_starts_with_no_signal_blocked_or_ignored) {
 }
 
 TEST(an_ignored_real_time_signal_stays_ignored) {
-  signal(SIGRTMIN, SIG_IGN);
-  uv_process_options_t options = shell("kill -s RTMIN $$");
+  skip_under_qemu("QEMU renumbers real-time signals");
+  signal(40, SIG_IGN); /* by number, as the shell's libc may have another SIGRTMIN */
+  uv_process_options_t options = shell("kill -40 $$");
   run_to_end(&options, "exit0");
-  signal(SIGRTMIN, SIG_DFL);
+  signal(40, SIG_DFL);
 }
 
 TEST(a_detached_child_leads_its_own_session) {

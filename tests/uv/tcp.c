@@ -213,10 +213,8 @@ TEST(ipv6_works_on_loopback) {
   int size = sizeof six;
   assert_ok(uv_ip6_addr("::1", 0, &six));
   assert_ok(uv_tcp_init(loop, &server));
-  if (uv_tcp_bind(&server, (struct sockaddr *)&six, UV_TCP_IPV6ONLY) != 0) {
-    fixture_end();
-    skip(); /* the machine has no IPv6 */
-  }
+  if (uv_tcp_bind(&server, (struct sockaddr *)&six, UV_TCP_IPV6ONLY) != 0)
+    skip_because("the machine has no IPv6");
   assert_int_equal(option_of(&server, IPPROTO_IPV6, IPV6_V6ONLY), 1);
   assert_ok(uv_listen((uv_stream_t *)&server, 8, accept_and_read));
   assert_ok(uv_tcp_getsockname(&server, (struct sockaddr *)&six, &size));

@@ -3,6 +3,8 @@
 
 #include <poll.h>
 
+#pragma weak uv_udp_open_ex /* musl binds at load, also to a libuv before 1.52 */
+
 enum { DATAGRAM_MAX_BYTES = 64 << 10 };
 
 static uv_udp_t receiver, sender;
@@ -268,6 +270,7 @@ TEST(open_ex_sets_only_the_reuse_asked_for) {
 }
 
 TEST(options_reach_the_socket) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   open_pair(0);
   int fd = fd_of(&receiver);
   assert_ok(uv_udp_set_ttl(&receiver, 7));
@@ -311,5 +314,6 @@ TEST(ipv4_groups_are_joined_and_left) {
 }
 
 TEST(ipv6_groups_are_joined_and_left) {
+  skip_under_qemu("QEMU does not pass on the socket option");
   join_and_leave("ff01::7", "::%lo", "::1");
 }

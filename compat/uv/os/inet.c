@@ -21,10 +21,12 @@ int uv_inet_pton(int af, const char *src, void *dst) {
     without_zone[length] = '\0';
     src = without_zone;
   }
-  int result = inet_pton(af, src, dst);
-  if (result < 0)
-    return -errno;
-  return result ? 0 : UV_EINVAL;
+  struct in6_addr address; /* musl writes as it parses, also when it then fails */
+  int result = inet_pton(af, src, &address);
+  if (result <= 0)
+    return result < 0 ? -errno : UV_EINVAL;
+  memcpy(dst, &address, af == AF_INET ? sizeof(struct in_addr) : sizeof address);
+  return 0;
 }
 
 int uv_ip4_addr(const char *ip, int port, struct sockaddr_in *addr) {

@@ -19,7 +19,7 @@ int uv_thread_getaffinity(uv_thread_t *tid, char *cpumask, size_t mask_size) {
   cpu_set_t set;
   int error = pthread_getaffinity_np(*tid, sizeof set, &set);
   for (size_t cpu = 0; !error && cpu < CPU_SETSIZE; cpu++)
-    cpumask[cpu] = (char)CPU_ISSET(cpu, &set);
+    cpumask[cpu] = (char)(CPU_ISSET(cpu, &set) != 0);
   return -error;
 }
 

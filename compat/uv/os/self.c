@@ -21,17 +21,25 @@ int uv_open_osfhandle(uv_os_fd_t os_fd) {
   return os_fd;
 }
 
-/* The two structs have the same fields, in the same order. */
-_Static_assert(sizeof(uv_rusage_t) == sizeof(struct rusage) &&
+/* The two structs have the same fields, in the same order. musl's has spare room after them. */
+_Static_assert(sizeof(uv_rusage_t) <= sizeof(struct rusage) &&
                    offsetof(uv_rusage_t, ru_nivcsw) == offsetof(struct rusage, ru_nivcsw),
                "uv_rusage_t differs from struct rusage");
 
+static int get_usage(int who, uv_rusage_t *rusage) {
+  struct rusage usage;
+  if (getrusage(who, &usage) != 0)
+    return -errno;
+  memcpy(rusage, &usage, sizeof *rusage);
+  return 0;
+}
+
 int uv_getrusage(uv_rusage_t *rusage) {
-  return (int)or_error(getrusage(RUSAGE_SELF, (struct rusage *)rusage));
+  return get_usage(RUSAGE_SELF, rusage);
 }
 
 int uv_getrusage_thread(uv_rusage_t *rusage) {
-  return (int)or_error(getrusage(RUSAGE_THREAD, (struct rusage *)rusage));
+  return get_usage(RUSAGE_THREAD, rusage);
 }
 
 int uv_os_gethostname(char *buffer, size_t *size) {

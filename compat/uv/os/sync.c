@@ -20,8 +20,12 @@ int uv_mutex_init(uv_mutex_t *handle) {
 }
 
 int uv_mutex_init_recursive(uv_mutex_t *handle) {
-  *handle = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-  return 0;
+  pthread_mutexattr_t attributes;
+  pthread_mutexattr_init(&attributes);
+  pthread_mutexattr_settype(&attributes, PTHREAD_MUTEX_RECURSIVE);
+  int error = pthread_mutex_init(handle, &attributes);
+  pthread_mutexattr_destroy(&attributes);
+  return -error;
 }
 
 void uv_mutex_destroy(uv_mutex_t *handle) {

@@ -2,15 +2,18 @@
 #include "newer.h"
 
 #include <limits.h>
+#include <sys/param.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+/* musl's PTHREAD_STACK_MIN has no room for a signal's frame. */
+enum { LEAST_STACK_BYTES = 8 << 10 };
 enum { NAME_SIZE = 16, UNLIMITED_STACK_BYTES = 2 << 20 };
 
 /* By default a thread gets as much as the main thread may have now. */
 static size_t stack_bytes(size_t wanted) {
   size_t page = (size_t)getpagesize();
-  size_t least = (size_t)PTHREAD_STACK_MIN;
+  size_t least = (size_t)MAX(PTHREAD_STACK_MIN, LEAST_STACK_BYTES);
   if (wanted > SIZE_MAX - page)
     return wanted;
   if (wanted > 0)

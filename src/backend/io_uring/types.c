@@ -1,6 +1,8 @@
 /* One row for each kind of request. Whatever the ring would get wrong does not suit it. */
 #include "ring.h"
 
+#include <string.h>
+
 static size_t clamp_length(size_t length) {
   return length < INT32_MAX ? length : INT32_MAX;
 }
@@ -15,6 +17,35 @@ static bool socket_suits(const struct ring *ring, const gyre_request *request) {
 /* A local socket connects at once or not at all. */
 static bool connect_suits(const struct ring *ring, const gyre_request *request) {
   return ring->takes_sockets && request->address->sa_family != AF_UNIX;
+}
+
+/* musl has an int and padding where the kernel reads a size_t. Its wrappers clear the padding, so a
+ * program need not. The ring would take what is there for the length's upper half. */
+#define PADDING_IS_CLEAR(pointer, field)                                                           \
+  (sizeof(pointer)->field == sizeof(size_t) ||                                                     \
+   size_at((const char *)(pointer) + offsetof(__typeof__(*(pointer)), field)) ==                   \
+       (size_t)(pointer)->field)
+
+static size_t size_at(const char *bytes) {
+  size_t size;
+  memcpy(&size, bytes, sizeof size);
+  return size;
+}
+
+static bool has_clear_padding(const struct msghdr *message) {
+  return PADDING_IS_CLEAR(message, msg_iovlen) && PADDING_IS_CLEAR(message, msg_controllen);
+}
+
+static bool recvmsg_suits(const struct ring *ring, const gyre_request *request) {
+  return ring->takes_sockets && has_clear_padding(request->buffer);
+}
+
+/* Control messages have such padding too. */
+static bool sendmsg_suits(const struct ring *ring, const gyre_request *request) {
+  const struct msghdr *message = request->message;
+  if (is_plain_message(message) || sizeof((struct cmsghdr){0}).cmsg_len == sizeof(size_t))
+    return ring->takes_sockets;
+  return ring->takes_sockets && message->msg_controllen == 0 && has_clear_padding(message);
 }
 
 static void prepare_accept(struct io_uring_sqe *sqe, const gyre_request *request) {
@@ -122,8 +153,8 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(CONNECT, connect_suits, prepare_connect)
     ROW(RECV, socket_suits, prepare_recv)
     ROW(RECV_MULTISHOT, socket_suits, prepare_recv_multishot)
-    ROW(RECVMSG, socket_suits, prepare_recvmsg)
-    ROW(SENDMSG, socket_suits, prepare_sendmsg)
+    ROW(RECVMSG, recvmsg_suits, prepare_recvmsg)
+    ROW(SENDMSG, sendmsg_suits, prepare_sendmsg)
     ROW(READ, read_suits, prepare_read, .uses_disk = true)
     ROW(WRITE, write_suits, prepare_write, .uses_disk = true)
     ROW(READV, read_suits, prepare_readv, .uses_disk = true)
