@@ -5,7 +5,7 @@
 #include <sched.h>
 
 enum { PENDING_ROUNDS = 8 };
-/* Reading the clock for each timer's lateness would slow a burst of them. */
+/* Reading the clock for each timer's lateness would slow a burst with one deadline. */
 enum { TIMERS_PER_READING = 64 };
 /* A run keeps the first of these free on the stack. The second is less than any stack. */
 enum { STACK_MARGIN_BYTES = 1 << 10, SAME_STACK_BYTES = 8 << 10 };
@@ -91,7 +91,8 @@ COMPILED_TWICE void run_timers(gyre_loop *loop, bool ends_turn, bool observed) {
   uint64_t deadline_ns = 0;
   while ((link = next_to_call(loop, due))) {
     deadline_ns = timer_of(link)->deadline_ns;
-    if (++untimed == TIMERS_PER_READING || !has(due)) {
+    if (++untimed == TIMERS_PER_READING || !has(due) ||
+        timer_of(due->next)->deadline_ns - deadline_ns >= FIRST_BUCKET_NS) {
       live_count_timers(live, deadline_ns, gyre_clock_ns(), untimed);
       untimed = 0;
     }

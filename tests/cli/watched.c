@@ -67,10 +67,10 @@ static void pause_in_wait(void) {
 
 static uv_timer_t timers[200];
 
-static void run_timers(size_t count, uv_timer_cb callback) {
+static void run_timers(size_t count, uint64_t spacing_ms, uv_timer_cb callback) {
   for (size_t i = 0; i < count; i++) {
     assert_ok(uv_timer_init(loop, &timers[i]));
-    assert_ok(uv_timer_start(&timers[i], callback, 1, 0));
+    assert_ok(uv_timer_start(&timers[i], callback, 1 + i * spacing_ms, 0));
   }
   run();
   for (size_t i = 0; i < count; i++)
@@ -84,7 +84,7 @@ static void on_pausing_timer(uv_timer_t *timer) {
 }
 
 static void pause_in_callback(void) {
-  run_timers(1, on_pausing_timer);
+  run_timers(1, 0, on_pausing_timer);
 }
 
 static void on_slow_timer(uv_timer_t *timer) {
@@ -93,7 +93,12 @@ static void on_slow_timer(uv_timer_t *timer) {
 }
 
 static void delay_a_timer(void) {
-  run_timers(2, on_slow_timer);
+  run_timers(2, 0, on_slow_timer);
+}
+
+/* They fall due one after another while the first one sleeps. */
+static void delay_30_timers(void) {
+  run_timers(31, 2, on_slow_timer);
 }
 
 static void on_crowded_timer(uv_timer_t *timer) {
@@ -102,7 +107,7 @@ static void on_crowded_timer(uv_timer_t *timer) {
 }
 
 static void fire_150_timers(void) {
-  run_timers(COUNT_OF(timers), on_crowded_timer);
+  run_timers(COUNT_OF(timers), 0, on_crowded_timer);
 }
 
 /* ---- Calls ---- */
@@ -293,6 +298,7 @@ static const struct {
     {"many", open_many_loops},   {"fork", fork_child},         {"clone", clone_child},
     {"adopt", adopt_loop},       {"exit", exit_now},           {"exec", exec_rest},
     {"chdir", leave_folder},     {"nobody", become_nobody},    {"forbid", forbid_next},
+    {"spread", delay_30_timers},
 };
 
 int main(int argc, char **argv) {
