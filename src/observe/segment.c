@@ -30,6 +30,7 @@ static struct segment {
 } segment = {.fd = -1}, inherited = {.fd = -1};
 
 static struct live_header private_header;
+static uint64_t private_epoch;         /* of the process whose jobs that counts */
 static struct live_record last_resort; /* for all loops that found no memory */
 static const char *const *named_kinds;
 static unsigned named_kind_count;
@@ -194,6 +195,9 @@ static void publish(void) {
 /* A child keeps its parent's memfd until it has used or destroyed each loop that counted there, as
  * it does those loops' own fds. */
 static void leave_parent(const struct live_state *live) {
+  if (private_epoch != fork_epoch() && private_header.pool.submitted > 0)
+    private_header.pool = (struct live_pool){0};
+  private_epoch = fork_epoch();
   if (segment.header && segment.epoch != fork_epoch()) {
     close_memfd(&inherited);
     inherited = segment;
