@@ -236,15 +236,25 @@ char *absolute_stats_path(const char *path) {
   return asprintf(&whole, "%s/%s", folder, path) < 0 ? NULL : whole;
 }
 
+/* Later loops and descendants must find the same file from any folder. Replacing a variable swaps
+ * one pointer, so other threads may go on reading. False without memory. */
+static bool settle_path(struct stats_request *request) {
+  lock();
+  const char *path = wanted_file();
+  request->path = path ? absolute_stats_path(path) : NULL;
+  if (request->path && path[0] != '/')
+    setenv("GYRE_STATS_FILE", request->path, 1);
+  unlock();
+  return !path || request->path;
+}
+
 int stats_enlist(struct observer *observer) {
   struct stats_request *request = &observer->stats;
-  const char *path = wanted_file();
   request->to_stderr = wants_table();
   request->epoch = fork_epoch();
   gyre_list_init(&observer->link);
-  if ((path && !(request->path = absolute_stats_path(path))) ||
-      (observer->loop->observe.live.record->loops > 1 &&
-       !read_own_record(observer, &request->earlier)))
+  if (!settle_path(request) || (observer->loop->observe.live.record->loops > 1 &&
+                                !read_own_record(observer, &request->earlier)))
     return fail_with(-ENOMEM, "no memory for a loop's statistics");
   lock();
   has_enlisted = true;

@@ -258,8 +258,8 @@ static void exec_rest(void) {
   assert_ok(execv("/proc/self/exe", next_step - 1));
 }
 
-static void leave_folder(void) {
-  assert_ok(chdir("/"));
+static void change_folder(void) {
+  assert_ok(chdir("inner"));
 }
 
 /* As if it had been started by that user. */
@@ -297,7 +297,7 @@ static const struct {
     {"files", use_files},        {"native", use_native_loop},  {"threads", run_three_threads},
     {"many", open_many_loops},   {"fork", fork_child},         {"clone", clone_child},
     {"adopt", adopt_loop},       {"exit", exit_now},           {"exec", exec_rest},
-    {"chdir", leave_folder},     {"nobody", become_nobody},    {"forbid", forbid_next},
+    {"chdir", change_folder},    {"nobody", become_nobody},    {"forbid", forbid_next},
     {"spread", delay_30_timers},
 };
 
