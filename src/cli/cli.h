@@ -49,6 +49,8 @@ bool holds_something_else(const char *path, const char *mark);
 bool is_same_file(const char *path, const char *other);
 /* 0 if the file can be written and nothing else is in it. Or else complains, and gives a status. */
 int check_output(const char *path, const char *mark, const char *kind);
+/* The same for a file that is added to, which needs no right to its folder if it exists. */
+int check_appended_output(const char *path, const char *mark, const char *kind);
 /* If it fails, it complains, and the file is as it was. */
 bool write_output(const char *path, const char *text);
 

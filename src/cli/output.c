@@ -102,9 +102,9 @@ static int replace(const char *path, const char *text) {
   return error;
 }
 
-int check_output(const char *path, const char *mark, const char *kind) {
+static int check(const char *path, bool writes_in_place, const char *mark, const char *kind) {
   int error = 0;
-  if (!is_stream(path))
+  if (!writes_in_place)
     error = try_replacing(path);
   else if (access(path, W_OK) != 0)
     error = errno;
@@ -113,6 +113,15 @@ int check_output(const char *path, const char *mark, const char *kind) {
   if (holds_something_else(path, mark))
     return complain(EXIT_USAGE, "cannot write %s: it holds something other than %s", path, kind);
   return 0;
+}
+
+int check_output(const char *path, const char *mark, const char *kind) {
+  return check(path, is_stream(path), mark, kind);
+}
+
+int check_appended_output(const char *path, const char *mark, const char *kind) {
+  struct stat about;
+  return check(path, stat(path, &about) == 0 && !S_ISDIR(about.st_mode), mark, kind);
 }
 
 bool write_output(const char *path, const char *text) {

@@ -73,7 +73,7 @@ static int choose_stats_file(const char *path) {
     return complain(EXIT_FAILURE, "out of memory");
   setenv("GYRE_STATS_FILE", absolute, 1);
   free(absolute);
-  return check_output(path, REPORT_MARK, "statistics");
+  return check_appended_output(path, REPORT_MARK, "statistics");
 }
 
 int command_run(int argc, char **argv) {
