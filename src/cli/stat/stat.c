@@ -238,7 +238,8 @@ static int show(struct request *request) {
 static int parse_interval_ms(const char *text) {
   char *end;
   double seconds = strtod(text, &end);
-  end += *end == 's';
+  end += strspn(end, " ");
+  end += *end == 's' || *end == 'S';
   return seconds >= 0.01 && seconds <= 86400 && !end[strspn(end, " ")] ? (int)(seconds * 1000) : 0;
 }
 
