@@ -55,15 +55,19 @@ static int parse_pid(const char *text) {
 static int explain(int pid, enum outcome outcome) {
   static const char *const causes[] = {
       [HAS_ENDED] = "there is no such process",
-      [NOT_PERMITTED] = "permission denied. Only its own user and root may, and only root if it "
-                        "has changed its user or its privileges",
+      [NOT_PERMITTED] =
+          "permission denied. Only root and its own user, in its group, may, and only "
+          "root if it has changed its user or its privileges",
       [NOT_PUBLISHED] = "it has no open loop on Gyre, or publishes no statistics, as with "
                         "live_stats=0, cached_files=0 or a seccomp filter that forbids them",
       [OTHER_VERSION] = "its statistics have another format. Use the gyre of its own release",
       [DAMAGED] = "its statistics are damaged",
   };
-  return complain(EXIT_FAILURE, "cannot read process %d: %s", pid,
-                  outcome == READ_FAILED ? strerror(errno) : causes[outcome]);
+  const char *cause = outcome == READ_FAILED ? strerror(errno) : causes[outcome];
+  if (outcome == NOT_PERMITTED && geteuid() == 0)
+    cause = "permission denied. Root needs CAP_SYS_PTRACE and CAP_DAC_OVERRIDE, which it may lack "
+            "in a container. Run this as the process's user";
+  return complain(EXIT_FAILURE, "cannot read process %d: %s", pid, cause);
 }
 
 static enum outcome add_process(struct sample *sample, int folder) {
