@@ -6,6 +6,7 @@
 #include "state.h"
 
 #include <pthread.h>
+#include <string.h>
 
 enum { PHASE_COUNT = GYRE_PHASE_CLOSE + 1, SYMBOL_SIZE = 160, SYMBOLS_CACHED = 128 };
 
@@ -56,6 +57,13 @@ struct observer {
 
 /* observe.c */
 void count_call(struct observer *observer, const struct call *call, uint64_t end_ns);
+
+/* As much as fits. */
+static inline void copy_text(char *copy, size_t size, const char *text) {
+  size_t length = strnlen(text, size - 1);
+  memcpy(copy, text, length);
+  copy[length] = '\0';
+}
 
 /* describe.c */
 const char *phase_name(gyre_phase phase);

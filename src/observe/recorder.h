@@ -11,14 +11,8 @@
 
 #include <string.h>
 
+/* A record has copies, as a description's strings do not last until it is written. */
 enum { RECORD_NAME_SIZE = 40, RECORD_TEXT_SIZE = 184 };
-
-/* A description's strings do not last until a record is written. */
-static inline void copy_text(char *copy, size_t size, const char *text) {
-  size_t length = strnlen(text, size - 1);
-  memcpy(copy, text, length);
-  copy[length] = '\0';
-}
 
 /* ---- recorder_spans.c: phases, waits and callbacks, which nest ---- */
 

@@ -50,12 +50,6 @@ static void lock_segment(void) {
 
 /* ---- Names ---- */
 
-static void copy_text(char *to, size_t size, const char *text) {
-  size_t length = text ? strnlen(text, size - 1) : 0;
-  memcpy(to, text ? text : "", length);
-  to[length] = '\0';
-}
-
 static void write_names(struct live_header *header, const gyre_loop *loop) {
   static const char *const reasons[REASON_COUNT] = {
       [REASON_NEEDS_WORKER] = "needs_worker",
@@ -94,7 +88,8 @@ static void write_names(struct live_header *header, const gyre_loop *loop) {
   }
   if (named_kinds && !header->names_kinds) {
     for (unsigned i = 0; i < named_kind_count; i++)
-      copy_text(header->kinds[FIRST_NAMED_KIND + i], LIVE_NAME_SIZE, named_kinds[i]);
+      if (named_kinds[i])
+        copy_text(header->kinds[FIRST_NAMED_KIND + i], LIVE_NAME_SIZE, named_kinds[i]);
     header->names_kinds = 1;
   }
 }
