@@ -57,14 +57,14 @@ def reference(*options):
 class Apt:
     """apt-get with lists of its own, for one release on the machine's own Debian mirror."""
 
-    def __init__(self, scratch, release=None):
+    def __init__(self, scratch, release=None, types=None):
         mirror, own_release = self.find_mirror()
         self.release = release or own_release
         self.folder = scratch / "apt"
         for name in ("lists/partial", "archives/partial", "empty"):
             (self.folder / name).mkdir(parents=True)
         (self.folder / "private.sources").write_text(
-            f"Types: {'deb-src' if release else 'deb deb-src'}\n"
+            f"Types: {types or ('deb-src' if release else 'deb deb-src')}\n"
             f"URIs: {mirror}\nSuites: {self.release}\nComponents: main\n"
             "Signed-By: /usr/share/keyrings/debian-archive-keyring.gpg\n"
         )
