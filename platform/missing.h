@@ -12,6 +12,7 @@
 #include <linux/magic.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -112,6 +113,9 @@ static inline char *gnu_basename(const char *path) {
 #endif
 #ifndef P_PIDFD
 #define P_PIDFD ((idtype_t)3)
+#endif
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
 #endif
 #ifndef RWF_NOWAIT
 #define RWF_NOWAIT 0x00000008

@@ -40,7 +40,7 @@ bool clean_name(char *clean, size_t size, const char *text, size_t length);
 /* The length of the UTF-8 sequence at `text`, or 0 if it is not one. */
 size_t utf8_length(const unsigned char *text);
 
-enum { SETTINGS_MAX = 24, SETTING_NAME_SIZE = 32 };
+enum { SETTINGS_MAX = 32, SETTING_NAME_SIZE = 32 };
 
 struct settings {
   size_t count;

@@ -151,7 +151,14 @@ static int create_memfd(void) {
   return higher;
 }
 
-/* The seals keep SIGBUS from both sides. Pages are allocated only as records are used. */
+/* Pages are allocated only as records are used. Where the kernel does not overcommit, a first write
+ * could then raise SIGBUS. Before Linux 5.14 there is no such advice, and the error is EINVAL. */
+static bool allocate_pages(struct live_header *header, unsigned records) {
+  return madvise(header, size_for(records), MADV_POPULATE_WRITE) == 0 ||
+         (errno != EFAULT && errno != ENOMEM);
+}
+
+/* The seals keep the other causes of SIGBUS from both sides. */
 static struct live_header *map_memfd(int fd, size_t size, struct stat *about) {
   if (fchmod(fd, S_IRUSR) != 0 || ftruncate(fd, (off_t)size) != 0 ||
       fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0 ||
@@ -169,7 +176,9 @@ static void publish(void) {
     return;
   struct stat about;
   struct live_header *header = map_memfd(fd, size_for(capacity), &about);
-  if (!header) {
+  if (!header || !allocate_pages(header, segment.used > 0 ? segment.used : 1)) {
+    if (header)
+      munmap(header, size_for(capacity));
     close(fd);
     return;
   }
@@ -224,7 +233,8 @@ static void take_shared_record(struct live_state *live) {
     index++;
   live->header = segment.header;
   segment.open_loops++;
-  live->is_unlisted = index == segment.capacity;
+  live->is_unlisted = index == segment.capacity ||
+                      (index == segment.used && !allocate_pages(segment.header, index + 1));
   if (live->is_unlisted) {
     segment.header->unlisted_loops++;
     return;

@@ -264,22 +264,35 @@ static void become_nobody(void) {
   assert_ok(prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
 }
 
-/* filter.h needs the runner of the cmocka programs. */
-static void forbid_next(void) {
-  const char *name = *next_step++;
-  unsigned number = strcmp(name, "memfd_create") == 0 ? SYS_memfd_create
-                    : strcmp(name, "fchmod") == 0     ? SYS_fchmod
-                    : strcmp(name, "ftruncate") == 0  ? SYS_ftruncate
-                                                      : SYS_reboot;
+/* For calls whose third argument has all the `bits`. filter.h needs the runner of cmocka programs.
+ */
+static void filter_call(unsigned number, unsigned bits, unsigned action) {
   struct sock_filter filter[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 4),
+      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, bits),
+      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, bits, 0, 1),
+      BPF_STMT(BPF_RET | BPF_K, action),
       BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
   };
   assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
   assert_ok(
       prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}));
+}
+
+static void forbid_next(void) {
+  const char *name = *next_step++;
+  filter_call(strcmp(name, "memfd_create") == 0 ? SYS_memfd_create
+              : strcmp(name, "fchmod") == 0     ? SYS_fchmod
+              : strcmp(name, "ftruncate") == 0  ? SYS_ftruncate
+                                                : SYS_reboot,
+              0, SECCOMP_RET_KILL_PROCESS);
+}
+
+/* As when the kernel has committed all its memory. */
+static void refuse_pages(void) {
+  filter_call(SYS_madvise, MADV_POPULATE_WRITE, SECCOMP_RET_ERRNO | EFAULT);
 }
 
 static const struct {
@@ -293,6 +306,7 @@ static const struct {
     {"many", open_many_loops},   {"fork", fork_child},         {"clone", clone_child},
     {"adopt", adopt_loop},       {"exit", exit_now},           {"exec", exec_rest},
     {"chdir", leave_folder},     {"nobody", become_nobody},    {"forbid", forbid_next},
+    {"no-pages", refuse_pages},
 };
 
 int main(int argc, char **argv) {
