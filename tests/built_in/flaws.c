@@ -22,6 +22,19 @@ unsigned uv_version(void) {
 }
 #endif
 
+#if defined(OTHER_VERSION) && UV_VERSION_MINOR < 46
+/* New in 1.46. Only Gyre's are ever run. */
+int uv_pipe_bind2(void);
+int uv_pipe_bind2(void) {
+  return UV_ENOSYS;
+}
+
+int uv_pipe_connect2(void);
+int uv_pipe_connect2(void) {
+  return UV_ENOTSUP;
+}
+#endif
+
 #ifdef UNKNOWN_FUNCTION
 void uv_of_the_future(void);
 void uv_of_the_future(void) {

@@ -14,6 +14,14 @@
     }                                                                                              \
   } while (0)
 
+#if UV_VERSION_MINOR < 46
+__attribute__((weak)) int uv_pipe_bind2(uv_pipe_t *handle, const char *name, size_t length,
+                                        unsigned flags);
+__attribute__((weak)) int uv_pipe_connect2(uv_connect_t *request, uv_pipe_t *handle,
+                                           const char *name, size_t length, unsigned flags,
+                                           uv_connect_cb callback);
+#endif
+
 enum { STEPS = 5 };
 
 static int finished;
@@ -96,6 +104,27 @@ static void start_child(uv_loop_t *loop, uv_process_t *child) {
   CHECK(uv_read_start((uv_stream_t *)&output, give_buffer, on_read) == 0);
 }
 
+/* libuv pads the name before 1.48. */
+static void check_abstract_name(uv_loop_t *loop) {
+  const char *wanted = getenv("ABSTRACT_NAME");
+  if (!wanted)
+    return;
+  char name[128] = "";
+  size_t length = 1 + (size_t)sprintf(name + 1, "gyre-test-%d", uv_os_getpid()), size = sizeof name;
+  uv_pipe_t server, client;
+  uv_connect_t request;
+  int fd;
+  CHECK(uv_pipe_init(loop, &server, 0) == 0 && uv_pipe_bind2(&server, name, length, 0) == 0);
+  CHECK(uv_fileno((uv_handle_t *)&server, &fd) == 0 && listen(fd, 1) == 0);
+  CHECK(uv_pipe_init(loop, &client, 0) == 0);
+  CHECK(uv_pipe_connect2(&request, &client, name, length, 0, NULL) == 0);
+  CHECK(uv_pipe_getpeername(&client, name, &size) == 0);
+  CHECK(size == (strcmp(wanted, "padded") == 0 ? 108 : length));
+  uv_close((uv_handle_t *)&client, NULL);
+  uv_close((uv_handle_t *)&server, NULL);
+  CHECK(uv_run(loop, UV_RUN_DEFAULT) == 0);
+}
+
 static void check_no_writable_code(void) {
   FILE *maps = fopen("/proc/self/maps", "r");
   CHECK(maps);
@@ -113,6 +142,7 @@ int main(int argc, char **argv) {
   uv_fs_t request;
   uv_process_t child;
   CHECK(argc < 2 || dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL));
+  check_abstract_name(loop);
   CHECK(uv_timer_init(loop, &timer) == 0 && uv_timer_start(&timer, on_timer, 1, 0) == 0);
   CHECK(uv_queue_work(loop, &job, work, after_work) == 0);
   CHECK(uv_fs_stat(loop, &request, "/", on_stat) == 0);

@@ -48,6 +48,7 @@ static bool exports(const struct executable *executable, const char *name) {
 }
 
 static bool take_over(struct executable *executable) {
+  choose_older_counterparts(executable);
   if (!patch_entries(executable))
     return false;
   if (executable->minor < 51)
