@@ -152,6 +152,7 @@ int main(int argc, char **argv) {
   const char *keeps_credentials = getenv("KEEPS_CREDENTIALS");
   if (keeps_credentials) {
     int (*is_using_io_uring)(void) = dlsym(RTLD_DEFAULT, "uv__node_patch_is_using_io_uring");
+    unsetenv("GYRE_OPTIONS"); /* which ends no ring */
     CHECK(is_using_io_uring() == (strcmp(keeps_credentials, "yes") == 0));
   }
   puts("finished");
