@@ -45,9 +45,10 @@ static bool find_table(struct executable *executable, bool wants_all, struct tab
     if (section.sh_type == SHT_DYNSYM || (section.sh_type == SHT_SYMTAB && wants_all))
       table->symbols = section;
   }
+  if (!table->symbols.sh_type)
+    return refuse(executable, "its file lists no symbols, as after a packer or sstrip");
   executable->sees_only_exports = table->symbols.sh_type != SHT_SYMTAB;
-  return !table->symbols.sh_type ||
-         read_at(executable, &table->names, sizeof table->names,
+  return read_at(executable, &table->names, sizeof table->names,
                  header.e_shoff + table->symbols.sh_link * sizeof table->names);
 }
 
