@@ -140,8 +140,22 @@ char *search_path(const char *program) {
   }
 }
 
+/* The kernel gives ENOENT for a missing interpreter too. */
+static const char *why_not_found(const char *program) {
+  char *path = search_path(program);
+  bool exists = path && access(path, F_OK) == 0;
+  char *script = exists ? examine_executable(path).script : NULL;
+  bool has_return = script && script[strcspn(script, "\r\n")] == '\r';
+  free(script);
+  free(path);
+  if (has_return)
+    return "its #! line ends in a carriage return; save it with Unix line ends";
+  return exists ? "its interpreter or loader is missing" : strerror(ENOENT);
+}
+
 int exec_program(char **argv) {
   execvp(argv[0], argv);
-  return complain(errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN, "cannot run %s: %s", argv[0],
-                  strerror(errno));
+  if (errno == ENOENT)
+    return complain(EXIT_NOT_FOUND, "cannot run %s: %s", argv[0], why_not_found(argv[0]));
+  return complain(EXIT_CANNOT_RUN, "cannot run %s: %s", argv[0], strerror(errno));
 }
