@@ -103,8 +103,7 @@ static const char *built_in_obstacle(const struct elf *elf, bool is_exported) {
 
 static void find_libuv(const char *path, struct bytes file, struct executable *executable) {
   Elf64_Ehdr header;
-  if (!copy_out(&header, sizeof header, file, 0) || memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
-      header.e_ident[EI_CLASS] != ELFCLASS64)
+  if (!copy_out(&header, sizeof header, file, 0) || header.e_ident[EI_CLASS] != ELFCLASS64)
     return;
   struct elf elf = read_elf(file, &header);
   executable->has_libuv = true;
@@ -131,10 +130,10 @@ struct executable examine_executable(const char *path) {
     close(fd);
   }
   if (file.start != MAP_FAILED) {
-    if (file.size > 2 && memcmp(file.start, "#!", 2) == 0)
-      executable.script = strndup(file.start, file.size < SCRIPT_BYTES ? file.size : SCRIPT_BYTES);
-    else
+    if (file.size >= SELFMAG && memcmp(file.start, ELFMAG, SELFMAG) == 0)
       find_libuv(path, file, &executable);
+    else
+      executable.script = strndup(file.start, file.size < SCRIPT_BYTES ? file.size : SCRIPT_BYTES);
     munmap((char *)file.start, file.size);
   }
   if (executable.script) /* the kernel gives a script no privileges */

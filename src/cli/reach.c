@@ -29,7 +29,9 @@ struct place {
   unsigned depth;
   /* What keeps the preload from the rest of the command, and from the rest of the script. */
   const char *command_drops, *script_drops;
-  bool follows_env;
+  /* What the words so far make of the next one. */
+  enum role { ANYTHING, ENV_OPTION, UNSET_NAME, SHELL_OPERAND, MESSAGE } next;
+  bool has_shell;
 };
 
 static bool read_text(struct search *search, struct place *place, const char *text);
@@ -46,16 +48,18 @@ static struct file *examine(struct search *search, const char *path) {
   return file;
 }
 
-/* "$dir/node" and "$(dirname "$0")/node" are taken to start from the script's folder. */
-static char *resolve(const struct place *place, const char *word) {
-  char *found = search_path(word);
-  char *path = found && access(found, X_OK) == 0 ? realpath(found, NULL) : NULL;
+/* "$dir/node" and "$(dirname "$0")/node" are taken to start from the script's folder. A shell's
+ * operand need not be executable, nor on the PATH. */
+static char *resolve(const struct place *place, const char *word, bool is_operand) {
+  int mode = is_operand ? R_OK : X_OK;
+  char *found = is_operand && access(word, mode) == 0 ? format_text("%s", word) : search_path(word);
+  char *path = found && access(found, mode) == 0 ? realpath(found, NULL) : NULL;
   free(found);
   const char *rest = strchr(word, '/');
   if (path || !place->folder || !rest || (word[0] != '$' && word[0] != '/'))
     return path;
   found = format_text("%s%s", place->folder, rest);
-  path = access(found, X_OK) == 0 ? realpath(found, NULL) : NULL;
+  path = access(found, mode) == 0 ? realpath(found, NULL) : NULL;
   free(found);
   return path;
 }
@@ -82,10 +86,13 @@ static bool read_script(struct search *search, const struct place *outer, struct
   file->executable.script = NULL;
   char *folder = format_text("%s", file->path);
   struct place place = {dirname(folder), outer->depth + 1, .script_drops = drops(outer)};
-  char *rest = script + 2;
-  const char *first_line = strsep(&rest, "\r\n");
-  bool is_shell = strstr(first_line, "sh");
-  bool has_libuv = read_text(search, &place, first_line);
+  char *rest = script;
+  bool has_libuv = false, is_shell = true; /* execvp gives a file with no #! line to sh */
+  if (strncmp(script, "#!", 2) == 0) {
+    has_libuv = read_text(search, &place, strsep(&rest, "\r\n") + 2);
+    is_shell = place.has_shell;
+    place.next = ANYTHING;
+  }
   if (!has_libuv && is_shell && rest)
     has_libuv = read_text(search, &place, rest);
   free(folder);
@@ -93,20 +100,53 @@ static bool read_script(struct search *search, const struct place *outer, struct
   return has_libuv;
 }
 
+static bool is_one_of(const char *word, const char *const *names) {
+  while (*names && strcmp(word, *names) != 0)
+    names++;
+  return *names;
+}
+#define IS_ONE_OF(word, ...) is_one_of(word, (const char *const[]){__VA_ARGS__, NULL})
+
+static enum role role_after(enum role role, const char *word) {
+  const char *slash = strrchr(word, '/');
+  const char *name = slash ? slash + 1 : word;
+  if (role == MESSAGE || IS_ONE_OF(name, "echo", "printf"))
+    return MESSAGE;
+  if (IS_ONE_OF(name, "sh", "ash", "bash", "dash", "fish", "ksh", "mksh", "zsh"))
+    return SHELL_OPERAND;
+  if (strcmp(name, "env") == 0)
+    return ENV_OPTION;
+  if (role == SHELL_OPERAND) /* -c, or -ec, brings a command in place of a file */
+    return word[0] == '-' && (word[1] == '-' || !strchr(word, 'c')) ? role : ANYTHING;
+  if (role == UNSET_NAME || IS_ONE_OF(word, "unset", "-u", "--unset"))
+    return UNSET_NAME;
+  return word[0] == '-' ? role : ANYTHING;
+}
+
+/* `gyre run` is the remedy for a dropped preload. */
+static bool is_gyre(const char *path) {
+  return strcmp(strrchr(path, '/'), "/gyre") == 0;
+}
+
 /* Whether the word leads to a program with libuv. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static bool read_word(struct search *search, struct place *place, const char *word) {
-  if (place->follows_env && list_matches("-i,-,--ignore-environment", word))
+  enum role role = place->next;
+  place->next = role_after(role, word);
+  place->has_shell |= place->next == SHELL_OPERAND;
+  if (role == ENV_OPTION && IS_ONE_OF(word, "-i", "-", "--ignore-environment"))
     place->command_drops = "env -i";
-  const char *slash = strrchr(word, '/');
-  place->follows_env = strcmp(slash ? slash + 1 : word, "env") == 0;
-  char *path = resolve(place, word);
+  char *path = role == MESSAGE ? NULL : resolve(place, word, role == SHELL_OPERAND);
   struct file *file = path ? examine(search, path) : NULL;
   free(path);
   if (!file)
     return false;
   if (file->executable.script)
     return place->depth < DEPTH_MAX && read_script(search, place, file);
+  if (is_gyre(file->path)) {
+    place->command_drops = place->script_drops = NULL;
+    return false;
+  }
   if (file->executable.has_libuv)
     report(place, file);
   else if (file->executable.obstacle) /* as sudo is */
@@ -114,13 +154,21 @@ static bool read_word(struct search *search, struct place *place, const char *wo
   return file->executable.has_libuv;
 }
 
-/* Whether the line that starts here sets or unsets LD_PRELOAD, without keeping Gyre in it. */
-static bool replaces_preload(const char *text) {
-  char *line = strndup(text, strcspn(text, "\n"));
-  bool replaces = line && !strstr(line, "$LD_PRELOAD") && !strstr(line, "${LD_PRELOAD") &&
-                  !strstr(line, "gyre") && !strstr(line, "libuv");
-  free(line);
-  return replaces;
+/* `rest` follows the word LD_PRELOAD. Returns how much of it is the new value. */
+static size_t read_preload(struct place *place, const char *rest) {
+  static const char change[] = "a change to LD_PRELOAD";
+  if (*rest != '=') {
+    if (place->next == UNSET_NAME)
+      place->script_drops = change;
+    return 0;
+  }
+  char *value = format_text("%.*s", (int)strcspn(rest, ";#\n"), rest); /* and what follows it */
+  if (strstr(value, "gyre") || strstr(value, "libuv"))
+    place->command_drops = place->script_drops = NULL;
+  else if (!strstr(value, "$LD_PRELOAD") && !strstr(value, "${LD_PRELOAD"))
+    place->script_drops = change;
+  free(value);
+  return strcspn(rest, " \t\n;&|");
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
@@ -129,12 +177,14 @@ static bool read_text(struct search *search, struct place *place, const char *te
   while (*text) {
     size_t length = strcspn(text, *text == '#' ? "\n" : " \t\r\n;&|()<>\"'`=");
     char *word = format_text("%.*s", (int)length, text);
-    if (strcmp(word, "LD_PRELOAD") == 0 && replaces_preload(text))
-      place->script_drops = "a change to LD_PRELOAD";
+    if (strcmp(word, "LD_PRELOAD") == 0 && place->next != MESSAGE)
+      length += read_preload(place, text + length);
     else if (length > 0 && *text != '#')
       has_libuv |= read_word(search, place, word);
     if (length == 0 && strchr("\n;&|", *text))
       place->command_drops = NULL;
+    if (length == 0 && strchr("\n;&|(`", *text))
+      place->next = ANYTHING;
     /* A backslash joins two lines. */
     text += length == 0 || (strcmp(word, "\\") == 0 && text[1] == '\n') ? length + 1 : length;
     free(word);

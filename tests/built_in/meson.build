@@ -59,6 +59,6 @@ if get_option('b_sanitize') == 'none' and cc.has_link_argument('-fsanitize=addre
   )
 endif
 test('reach', find_program('reach'),
-  args: [gyre_command, meson.current_build_dir()],
-  depends: [drop_in, built_in_programs], suite: 'cli', timeout: 300,
+  args: [gyre_command, drop_in, meson.current_build_dir()],
+  depends: built_in_programs, suite: 'cli', timeout: 300,
 )
