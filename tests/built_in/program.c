@@ -1,6 +1,7 @@
 /* A program with libuv built in. It uses each kind of libuv's state.
  * Its argument, if any, is a library to load late. */
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +105,7 @@ static void start_child(uv_loop_t *loop, uv_process_t *child) {
   CHECK(uv_read_start((uv_stream_t *)&output, give_buffer, on_read) == 0);
 }
 
-/* libuv pads the name before 1.48. */
+/* libuv pads the name before 1.48, and has only padding before 1.46. */
 static void check_abstract_name(uv_loop_t *loop) {
   const char *wanted = getenv("ABSTRACT_NAME");
   if (!wanted)
@@ -114,12 +115,17 @@ static void check_abstract_name(uv_loop_t *loop) {
   uv_pipe_t server, client;
   uv_connect_t request;
   int fd;
-  CHECK(uv_pipe_init(loop, &server, 0) == 0 && uv_pipe_bind2(&server, name, length, 0) == 0);
+  bool is_lost = strcmp(wanted, "lost") == 0;
+  CHECK(uv_pipe_init(loop, &server, 0) == 0);
+  CHECK((is_lost ? uv_pipe_bind(&server, name) : uv_pipe_bind2(&server, name, length, 0)) == 0);
   CHECK(uv_fileno((uv_handle_t *)&server, &fd) == 0 && listen(fd, 1) == 0);
   CHECK(uv_pipe_init(loop, &client, 0) == 0);
-  CHECK(uv_pipe_connect2(&request, &client, name, length, 0, NULL) == 0);
+  if (is_lost)
+    uv_pipe_connect(&request, &client, name, NULL);
+  else
+    CHECK(uv_pipe_connect2(&request, &client, name, length, 0, NULL) == 0);
   CHECK(uv_pipe_getpeername(&client, name, &size) == 0);
-  CHECK(size == (strcmp(wanted, "padded") == 0 ? 108 : length));
+  CHECK(size == (strcmp(wanted, "exact") == 0 ? length : 108) && !name[1] == is_lost);
   uv_close((uv_handle_t *)&client, NULL);
   uv_close((uv_handle_t *)&server, NULL);
   CHECK(uv_run(loop, UV_RUN_DEFAULT) == 0);

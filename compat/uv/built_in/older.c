@@ -31,14 +31,32 @@ static int connect_padded(uv_connect_t *request, uv_pipe_t *handle, const char *
   return uv_pipe_connect2(request, handle, name, length, flags, callback);
 }
 
+/* Before 1.46 a name ends at its first zero byte, so every abstract name is this one. */
+static const char only_zeros[SOCKET_NAME_SIZE];
+
+static int bind_zeros(uv_pipe_t *handle, const char *name) {
+  return name[0] ? uv_pipe_bind(handle, name)
+                 : uv_pipe_bind2(handle, only_zeros, sizeof only_zeros, 0);
+}
+
+static void connect_zeros(uv_connect_t *request, uv_pipe_t *handle, const char *name,
+                          uv_connect_cb callback) {
+  if (name[0] || uv_pipe_connect2(request, handle, only_zeros, sizeof only_zeros, 0, callback) != 0)
+    uv_pipe_connect(request, handle, name, callback);
+}
+
+static void substitute(struct executable *executable, const void *usual, const void *older) {
+  for (size_t i = 0; i < executable->function_count; i++)
+    if (executable->functions[i].counterpart == usual)
+      executable->functions[i].counterpart = older;
+}
+
 void choose_older_counterparts(struct executable *executable) {
-  if (executable->minor != 46 && executable->minor != 47)
-    return;
-  for (size_t i = 0; i < executable->function_count; i++) {
-    const void **counterpart = &executable->functions[i].counterpart;
-    if (*counterpart == (const void *)uv_pipe_bind2)
-      *counterpart = (const void *)bind_padded;
-    else if (*counterpart == (const void *)uv_pipe_connect2)
-      *counterpart = (const void *)connect_padded;
+  if (executable->minor == 44 || executable->minor == 45) {
+    substitute(executable, (const void *)uv_pipe_bind, (const void *)bind_zeros);
+    substitute(executable, (const void *)uv_pipe_connect, (const void *)connect_zeros);
+  } else if (executable->minor == 46 || executable->minor == 47) {
+    substitute(executable, (const void *)uv_pipe_bind2, (const void *)bind_padded);
+    substitute(executable, (const void *)uv_pipe_connect2, (const void *)connect_padded);
   }
 }
