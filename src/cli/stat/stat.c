@@ -134,9 +134,12 @@ static struct sample change_since(const struct sample *now, const struct sample 
 
 /* ---- Printing ---- */
 
+static const char *state_text(const struct loop_report *loop) {
+  return loop->state == LOOP_NOT_RUNNING ? "not running" : loop_state_name(loop->state);
+}
+
 static void print_loop(const struct loop_report *loop) {
-  printf("loop %u: %s", loop->number,
-         loop->state == LOOP_NOT_RUNNING ? "not running" : loop_state_name(loop->state));
+  printf("loop %u: %s", loop->number, state_text(loop));
   if (loop->state == LOOP_BUSY)
     printf(", for %.3f ms in this turn", (double)loop->turn_ns / NS_PER_MS);
   if (loop->loops > 1)
@@ -160,22 +163,30 @@ static void print_table(const struct report *report) {
   print_call_rows(stdout, report);
 }
 
-/* The busiest open loop stands for the process. */
+/* The busiest open loop stands for the process, but any loop's turn under way may be the longest.
+ */
 static void print_list_row(const struct process *process) {
   static const struct loop_report none = {.backend = "-"};
   const struct report *report = &process->report;
   const struct loop_report *busiest = &none;
-  uint64_t open = report->unlisted_loops;
+  uint64_t open = report->unlisted_loops, turn_ns = 0;
   for (size_t i = 0; i < report->loop_count; i++) {
     const struct loop_report *loop = &report->loops[i];
     open += loop->state != LOOP_CLOSED;
+    if (loop->state == LOOP_BUSY && loop->turn_ns > turn_ns)
+      turn_ns = loop->turn_ns;
     if (loop->state != LOOP_CLOSED && (busiest == &none || loop->busy_ns > busiest->busy_ns))
       busiest = loop;
   }
-  printf("%7d  %-9s %5" PRIu64 " %5.1f%% %12.3f %7" PRIu64 "  %s\n", report->pid, busiest->backend,
-         open, (double)loop_utilisation(busiest, 1000) / 10,
+  char state[32];
+  if (turn_ns > 0 && !report->is_stopped)
+    snprintf(state, sizeof state, "busy %.1f s", (double)turn_ns / NS_PER_S);
+  else
+    snprintf(state, sizeof state, "%s", report->is_stopped ? "stopped" : state_text(busiest));
+  printf("%7d  %-9s %5" PRIu64 " %5.1f%% %12.3f %7" PRIu64 "  %-12s %s\n", report->pid,
+         busiest->backend, open, (double)loop_utilisation(busiest, 1000) / 10,
          (double)histogram_percentile_ns(&busiest->turns, 990) / NS_PER_MS, report->pool.queued,
-         process->command);
+         state, process->command);
 }
 
 static void print_sample(const struct request *request, const struct sample *sample) {
@@ -185,8 +196,9 @@ static void print_sample(const struct request *request, const struct sample *sam
   }
   bool is_list = request->format == TABLE && request->pid == ALL_PROCESSES;
   if (is_list)
-    puts(sample->count ? "    PID  BACKEND   LOOPS   BUSY  P99 TURN MS  QUEUED  COMMAND"
-                       : "No process that you may read has a loop on Gyre.");
+    puts(sample->count
+             ? "    PID  BACKEND   LOOPS   BUSY  P99 TURN MS  QUEUED  NOW          COMMAND"
+             : "No process that you may read has a loop on Gyre.");
   for (size_t i = 0; i < sample->count; i++) {
     if (is_list) {
       print_list_row(&sample->processes[i]);
