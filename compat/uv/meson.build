@@ -17,6 +17,7 @@ uv_sources = files(
   'process_child.c',
   'process_needs_fork.c',
   'process_start.c',
+  'replaced.c',
   'signal.c',
   'signal_handler.c',
   'stream.c',

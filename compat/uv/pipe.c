@@ -1,4 +1,5 @@
 /* Local sockets and pipes. A name that starts with a zero byte is in the abstract namespace. */
+#include "replaced.h"
 #include "stream.h"
 
 #include <sys/stat.h>
@@ -36,7 +37,10 @@ static int make_address(struct sockaddr_un *address, const char *name, size_t le
   }
   *address = (struct sockaddr_un){.sun_family = AF_UNIX};
   memcpy(address->sun_path, name, length);
-  return (int)(address->sun_path[0] == '\0' ? NAME_OFFSET + length : sizeof *address);
+  /* The zeros after an abstract name are part of it, so a program that pads reaches only others
+   * that do. Before 1.46 the name is nothing but those. */
+  bool pads = address->sun_path[0] != '\0' || replaces_libuv_before(length > 0 ? 48 : 46);
+  return (int)(pads ? sizeof *address : NAME_OFFSET + length);
 }
 
 int uv_pipe_bind2(uv_pipe_t *handle, const char *name, size_t namelen, unsigned flags) {
@@ -85,7 +89,7 @@ int uv_pipe_connect2(uv_connect_t *req, uv_pipe_t *handle, const char *name, siz
   struct stream *stream = &pipe_of(handle)->stream;
   struct sockaddr_un address;
   int size = make_address(&address, name, namelen, flags);
-  if (size < 0 || namelen == 0 || handle_is_closing(&stream->handle))
+  if (size <= (int)NAME_OFFSET || handle_is_closing(&stream->handle))
     return UV_EINVAL;
   stream_await_connect(stream, req, cb, start_connecting(stream, &address, (socklen_t)size));
   return 0;

@@ -6,6 +6,7 @@
  * a running child costs no fd.
  */
 #include "process_child.h"
+#include "replaced.h"
 #include "signals.h"
 #include "stream.h"
 
@@ -60,12 +61,6 @@ struct plumbing {
   int *theirs, *ours;
 };
 
-static bool sizes_pipes = true;
-
-void keep_default_pipe_size(void) {
-  sizes_pipes = false;
-}
-
 static int create_pipe(const uv_stream_t *stream, int *ours, int *theirs) {
   if (!stream || stream->type != UV_NAMED_PIPE)
     return UV_EINVAL;
@@ -73,7 +68,8 @@ static int create_pipe(const uv_stream_t *stream, int *ours, int *theirs) {
   int error = uv_socketpair(SOCK_STREAM, 0, pair, UV_NONBLOCK_PIPE, 0);
   if (error)
     return error;
-  for (int i = 0; i < 2 && sizes_pipes; i++) {
+  /* The kernel's size is larger, and a child that exits without flushing loses what did not fit. */
+  for (int i = 0; i < 2 && !replaces_libuv_before(51); i++) {
     socket_set_int(pair[i], SOL_SOCKET, SO_RCVBUF, PIPE_BUFFER_BYTES);
     socket_set_int(pair[i], SOL_SOCKET, SO_SNDBUF, PIPE_BUFFER_BYTES);
   }

@@ -30,10 +30,6 @@ pid_t child_start(uv_loop_t *loop, const uv_process_options_t *options, int *fds
 void run_forked_child(struct child *child);
 int run_sharing_child(void *child);
 
-/* process.c: leaves the pipes of children at the kernel's size, as libuv did before 1.51. That is
- * larger, and a child that exits without flushing loses whatever did not fit. */
-void keep_default_pipe_size(void);
-
 /* process_needs_fork.c: whether some code in this process counts on a spawn's being a fork. */
 bool program_needs_fork(void);
 /* For uv_loop_fork, which a program may have found through dlsym. */

@@ -1,7 +1,13 @@
-# Debian 12 calls it libuv_a.a.
-static_libuv = libuv.get_variable('libdir') / 'libuv_a.a'
-if not import('fs').exists(static_libuv)
-  static_libuv = libuv.get_variable('libdir') / 'libuv.a'
+# Debian 12 calls it libuv_a.a. A libuv that pkg-config finds elsewhere may come without one.
+static_libuv = ''
+foreach name : ['libuv_a.a', 'libuv.a']
+  if import('fs').exists(libuv.get_variable('libdir') / name)
+    static_libuv = libuv.get_variable('libdir') / name
+  endif
+endforeach
+if static_libuv == ''
+  warning('libuv has no static library, so replacing a built-in copy is not tested')
+  subdir_done()
 endif
 
 # As Node.js links it. A flaw's definition comes first, and wins.

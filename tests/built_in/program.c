@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 #include <uv.h>
 
 #define CHECK(condition)                                                                           \
@@ -131,6 +132,20 @@ static void check_abstract_name(uv_loop_t *loop) {
   CHECK(uv_run(loop, UV_RUN_DEFAULT) == 0);
 }
 
+/* From 1.49 on, a copy gets its source's times, and its owner if root makes it. */
+static void check_copy(void) {
+  const char *wanted = getenv("COPY");
+  if (!wanted)
+    return;
+  uv_fs_t request;
+  struct stat source, copy;
+  CHECK(uv_fs_copyfile(NULL, &request, "empty", "copy", UV_FS_COPYFILE_EXCL, NULL) == 0);
+  CHECK(stat("empty", &source) == 0 && stat("copy", &copy) == 0 && unlink("copy") == 0);
+  bool is_new = strcmp(wanted, "new") == 0;
+  CHECK((copy.st_mtime != source.st_mtime) == is_new);
+  CHECK(copy.st_uid == (is_new ? geteuid() : source.st_uid));
+}
+
 static void check_no_writable_code(void) {
   FILE *maps = fopen("/proc/self/maps", "r");
   CHECK(maps);
@@ -149,6 +164,7 @@ int main(int argc, char **argv) {
   uv_process_t child;
   CHECK(argc < 2 || dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL));
   check_abstract_name(loop);
+  check_copy();
   CHECK(uv_timer_init(loop, &timer) == 0 && uv_timer_start(&timer, on_timer, 1, 0) == 0);
   CHECK(uv_queue_work(loop, &job, work, after_work) == 0);
   CHECK(uv_fs_stat(loop, &request, "/", on_stat) == 0);

@@ -50,9 +50,6 @@ const Elf64_Phdr *segment_of(const struct dl_phdr_info *image, const void *start
 /* check.c: whether no code can reach the executable's libuv except through the entries. */
 bool can_replace(struct executable *executable);
 
-/* older.c */
-void choose_older_counterparts(struct executable *executable);
-
 /* patch.c */
 bool patch_entries(struct executable *executable);
 

@@ -1,3 +1,3 @@
 if host_machine.cpu_family() in ['x86_64', 'aarch64'] and host_machine.endian() == 'little'
-  uv_sources += files('check.c', 'instructions.c', 'older.c', 'patch.c', 'replace.c', 'symbols.c')
+  uv_sources += files('check.c', 'instructions.c', 'patch.c', 'replace.c', 'symbols.c')
 endif

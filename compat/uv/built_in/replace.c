@@ -1,6 +1,7 @@
 /* Decides, when the drop-in is loaded, whether to replace the executable's own libuv. */
 #include "built_in.h"
 #include "process_child.h"
+#include "replaced.h"
 
 #include <gyre/uv.h>
 
@@ -47,19 +48,10 @@ static bool exports(const struct executable *executable, const char *name) {
   return segment_of(&executable->image, dlsym(RTLD_DEFAULT, name), 1);
 }
 
-static bool take_over(struct executable *executable) {
-  choose_older_counterparts(executable);
-  if (!patch_entries(executable))
-    return false;
-  if (executable->minor < 51)
-    keep_default_pipe_size();
-  return true;
-}
-
 static bool replace_node(struct executable *executable) {
   return ((read_functions(executable, EXPORTS_NEAR_LIBUV) && can_replace(executable)) ||
           (read_functions(executable, EXPORTS) && can_replace(executable))) &&
-         take_over(executable);
+         patch_entries(executable);
 }
 
 /* True too if it has no libuv. */
@@ -70,7 +62,7 @@ static bool replace_other(struct executable *executable, bool is_wanted) {
     return true;
   if (!is_wanted)
     return refuse(executable, "it is not Node.js (GYRE_OPTIONS=replace_libuv replaces it anyway)");
-  if (!can_replace(executable) || !take_over(executable))
+  if (!can_replace(executable) || !patch_entries(executable))
     return false;
   note_program_needs_fork(); /* whether it calls uv_loop_fork cannot be seen */
   return true;
@@ -114,7 +106,9 @@ static void consider(void) {
     return;
   bool worked = are_settings_valid ? replace(&executable, order.drop_in, setting == ALWAYS)
                                    : refuse(&executable, "%s", gyre_last_error());
-  if (!worked && (exports_libuv || executable.entry_count > 0))
+  if (worked)
+    note_replaced_libuv(executable.minor);
+  else if (exports_libuv || executable.entry_count > 0)
     fprintf(stderr, "gyre: %s runs on its built-in libuv, and not on Gyre: %s\n",
             program_invocation_short_name, executable.refusal);
 }

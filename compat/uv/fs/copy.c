@@ -1,5 +1,6 @@
 /* Moving bytes between files: uv_fs_sendfile and uv_fs_copyfile. */
 #include "fs.h"
+#include "replaced.h"
 
 #include <linux/fs.h>
 #include <linux/magic.h>
@@ -86,10 +87,12 @@ static bool is_on_smb_share(int fd) {
 
 static ssize_t copy_attributes(int to, const struct stat *source) {
   const struct timespec times[] = {source->st_atim, source->st_mtim};
-  if (futimens(to, times) != 0)
-    return -errno;
-  /* Only a privileged process may give a file away. For any other, the copy is its own. */
-  (void)!fchown(to, source->st_uid, source->st_gid);
+  if (!replaces_libuv_before(49)) {
+    if (futimens(to, times) != 0)
+      return -errno;
+    /* Only a privileged process may give a file away. For any other, the copy is its own. */
+    (void)!fchown(to, source->st_uid, source->st_gid);
+  }
   ssize_t error = or_error(fchmod(to, source->st_mode));
   return error == -EPERM && is_on_smb_share(to) ? 0 : error;
 }
