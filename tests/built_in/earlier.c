@@ -1,9 +1,5 @@
 /* A preload whose constructor runs before the drop-in's, and does as $EARLIER says. */
-#include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <stddef.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
+#include "../support/filter_call.h"
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -30,21 +26,8 @@ static void set_breakpoint(void) {
   mprotect(page, size, PROT_READ | PROT_EXEC);
 }
 
-/* With a mask, only calls whose third argument has those bits. */
-static void forbid(unsigned number, unsigned mask) {
-  struct sock_filter code[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 4),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, mask),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, mask, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  struct sock_fprog program = {sizeof code / sizeof *code, code};
-  if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) != 0)
-    abort();
+static void forbid(unsigned number, unsigned bits) {
+  filter_call(number, bits, SECCOMP_RET_ERRNO | EPERM);
 }
 
 __attribute__((constructor)) static void act(void) {

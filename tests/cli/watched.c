@@ -3,12 +3,11 @@
  * pauses prints the process id, and goes on after a byte of input, or at the input's end.
  */
 #include "check.h"
+#include "filter_call.h"
 
 #include <gyre.h>
 
 #include <fcntl.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -267,23 +266,6 @@ static void become_nobody(void) {
   assert_ok(setgid(NOBODY));
   assert_ok(setuid(NOBODY));
   assert_ok(prctl(PR_SET_DUMPABLE, 1, 0, 0, 0));
-}
-
-/* For calls whose third argument has all the `bits`. filter.h needs the runner of cmocka programs.
- */
-static void filter_call(unsigned number, unsigned bits, unsigned action) {
-  struct sock_filter filter[] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 4),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
-      BPF_STMT(BPF_ALU | BPF_AND | BPF_K, bits),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, bits, 0, 1),
-      BPF_STMT(BPF_RET | BPF_K, action),
-      BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-  };
-  assert_ok(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-  assert_ok(
-      prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT_OF(filter), filter}));
 }
 
 static void forbid_next(void) {
