@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 /* All of libuv's code is about 120 KiB. */
-enum { NEAR_BYTES = 160 << 10, SYMBOLS_PER_READ = 1024 };
+enum { NEAR_BYTES = 160 << 10, FUNCTIONS_AT_FIRST = 512, SYMBOLS_PER_READ = 2048 };
 
 struct table {
   Elf64_Shdr symbols, names;
@@ -38,11 +38,12 @@ static bool find_table(struct executable *executable, bool wants_all, struct tab
   Elf64_Ehdr header;
   if (!read_at(executable, &header, sizeof header, 0))
     return false;
-  for (size_t i = 0; i < header.e_shnum && table->symbols.sh_type != SHT_SYMTAB; i++) {
+  unsigned best = wants_all ? SHT_SYMTAB : SHT_DYNSYM;
+  for (size_t i = 0; i < header.e_shnum && table->symbols.sh_type != best; i++) {
     Elf64_Shdr section;
     if (!read_at(executable, &section, sizeof section, header.e_shoff + i * sizeof section))
       return false;
-    if (section.sh_type == SHT_DYNSYM || (section.sh_type == SHT_SYMTAB && wants_all))
+    if (section.sh_type == SHT_DYNSYM || section.sh_type == best)
       table->symbols = section;
   }
   if (!table->symbols.sh_type)
@@ -66,7 +67,7 @@ static bool read_name(struct executable *executable, const struct table *table, 
 static bool add_function(struct executable *executable, struct table *table,
                          const Elf64_Sym *symbol) {
   if (executable->function_count == table->capacity) {
-    table->capacity = table->capacity ? 2 * table->capacity : SYMBOLS_PER_READ;
+    table->capacity = 2 * table->capacity + FUNCTIONS_AT_FIRST;
     struct function *grown = realloc(executable->functions, table->capacity * sizeof *grown);
     if (!grown)
       return refuse(executable, "memory ran out");
