@@ -35,7 +35,7 @@ static bool copy_out(void *out, size_t size, struct bytes file, uint64_t offset)
 }
 
 static bool has_string(struct bytes bytes, const char *string) {
-  return memmem(bytes.start, bytes.size, string, strlen(string) + 1);
+  return bytes.start && memmem(bytes.start, bytes.size, string, strlen(string) + 1);
 }
 
 struct elf {
