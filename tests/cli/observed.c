@@ -1,4 +1,6 @@
 /* A libuv program for tests/cli/observe. Its first argument names what it does. */
+#include "../support/quiet_fork.h"
+
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
@@ -129,6 +131,7 @@ static void run_own_loop(void *unused) {
  */
 static void have_children(char *self) {
   uv_timer_start(&timer, on_timer, 0, 0);
+  await_other_threads_asleep();
   if (fork() == 0)
     return;
   wait(NULL);

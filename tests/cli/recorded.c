@@ -4,6 +4,8 @@
  * An idle handle counts the turns from 1, and acts in those named. Work that is slow moves the
  * clock on, so the test takes no time and a busy machine makes no other turn slow.
  */
+#include "../support/quiet_fork.h"
+
 #include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -210,6 +212,7 @@ static void threads(void) {
 
 /* The child goes on with the turns, and the parent does no more. */
 static void fork_and_wait(void) {
+  await_other_threads_asleep();
   if (fork() == 0) {
     uv_loop_fork(idle.loop);
     return;

@@ -4,6 +4,7 @@
  */
 #include "check.h"
 #include "filter_call.h"
+#include "quiet_fork.h"
 
 #include <gyre.h>
 
@@ -237,10 +238,12 @@ static void await_child(pid_t child) {
 }
 
 static void fork_child(void) {
+  await_other_threads_asleep();
   await_child(fork());
 }
 
 static void clone_child(void) {
+  await_other_threads_asleep();
   await_child((pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0));
 }
 
