@@ -12,6 +12,7 @@
 
 #include <gyre/list.h>
 
+#include <netinet/in.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -25,6 +26,7 @@ extern "C" {
 
 #define GYRE_API __attribute__((visibility("default")))
 
+struct addrinfo;
 struct statx;
 typedef struct gyre_loop gyre_loop;
 
@@ -319,6 +321,23 @@ typedef enum gyre_request_kind {
   GYRE_REQUEST_READV,          /* iov; length: their number; offset */
   GYRE_REQUEST_WRITEV,         /* likewise */
   GYRE_REQUEST_RECV_MULTISHOT, /* receives into provided buffers until it is cancelled */
+  /* Only a backend of version 4 is offered these. */
+  GYRE_REQUEST_RENAMEAT,       /* path, second_fd, second_path, flags */
+  GYRE_REQUEST_UNLINKAT,       /* path, flags */
+  GYRE_REQUEST_MKDIRAT,        /* path, mode */
+  GYRE_REQUEST_FTRUNCATE,      /* offset: the new size */
+  GYRE_REQUEST_FALLOCATE,      /* flags: the mode; offset, length */
+  GYRE_REQUEST_SEND_ZERO_COPY, /* bytes, length */
+  /* The loop does these itself. */
+  GYRE_REQUEST_SPLICE,
+  GYRE_REQUEST_SENDFILE,
+  GYRE_REQUEST_ACCEPT_MULTISHOT,
+  GYRE_REQUEST_SEND_DATAGRAMS,
+  GYRE_REQUEST_RECV_DATAGRAMS,
+  GYRE_REQUEST_CATCH_SIGNAL,
+  GYRE_REQUEST_CHANNEL_RECEIVE,
+  GYRE_REQUEST_RESOLVE,
+  GYRE_REQUEST_CONNECT_HOST,
 } gyre_request_kind;
 
 /* An operation's arguments. The members of a union are one field under each kind's own name. */
@@ -363,17 +382,16 @@ struct gyre_op {
   gyre_request request;
   ssize_t result;
   uint32_t progress;
-  /* Room for deadlines and chains, which the loop would end through a cancel of its own. */
-  int32_t reserved_cancel_result;
-  gyre_op *reserved_next;
-  uint64_t reserved_deadline_ns;
+  int32_t cancel_result;
+  gyre_op *chained;
+  uint64_t deadline_ns;
 };
 
 /*
  * Each of these returns 0 and calls back exactly once, or returns an error and never does: -EBUSY
  * if `op` is active. Whatever an argument points to stays valid until the callback. Operations
  * start in the next poll phase. Those that read one socket run in order, and so do those that
- * write one. Only gyre_write raises SIGPIPE, as write(2) does. Every new fd is close-on-exec.
+ * write one. Only gyre_write and gyre_writev raise SIGPIPE. Every new fd is close-on-exec.
  */
 
 /* The result is the events that hold. */
@@ -400,13 +418,31 @@ GYRE_API int gyre_shutdown(gyre_loop *loop, gyre_op *op, int fd, int how, gyre_o
 GYRE_API int gyre_close(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
 GYRE_API int gyre_openat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
                          mode_t mode, gyre_op_cb callback);
-/* An offset of -1 means the file's position. On a pipe, a terminal or a socket, reads run in order,
- * and so do writes. They keep no order with receives and sends. A write there that was cancelled
+/* An offset of -1 means the file's position. There reads run in order, and so do writes. They keep
+ * no order with receives and sends. On a pipe, a terminal or a socket, a write that was cancelled
  * part-way ends as such a send does, and takes the later writes along. */
 GYRE_API int gyre_read(gyre_loop *loop, gyre_op *op, int fd, void *buffer, size_t length,
                        int64_t offset, gyre_op_cb callback);
 GYRE_API int gyre_write(gyre_loop *loop, gyre_op *op, int fd, const void *buffer, size_t length,
                         int64_t offset, gyre_op_cb callback);
+/* At most 1,024 pieces. gyre_writev writes every byte, as gyre_send sends them: its result is their
+ * number or an error, unless it was cancelled part-way. At the position, a failure takes the later
+ * writes along. */
+GYRE_API int gyre_readv(gyre_loop *loop, gyre_op *op, int fd, const struct iovec *pieces,
+                        size_t count, int64_t offset, gyre_op_cb callback);
+GYRE_API int gyre_writev(gyre_loop *loop, gyre_op *op, int fd, const struct iovec *pieces,
+                         size_t count, int64_t offset, gyre_op_cb callback);
+GYRE_API int gyre_ftruncate(gyre_loop *loop, gyre_op *op, int fd, int64_t size,
+                            gyre_op_cb callback);
+GYRE_API int gyre_fallocate(gyre_loop *loop, gyre_op *op, int fd, int mode, int64_t offset,
+                            size_t length, gyre_op_cb callback);
+/* `flags` are those of renameat2. `to_dir_fd` must stay open until the callback. */
+GYRE_API int gyre_renameat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path,
+                           int to_dir_fd, const char *to_path, unsigned flags, gyre_op_cb callback);
+GYRE_API int gyre_unlinkat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
+                           gyre_op_cb callback);
+GYRE_API int gyre_mkdirat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, mode_t mode,
+                          gyre_op_cb callback);
 GYRE_API int gyre_fsync(gyre_loop *loop, gyre_op *op, int fd, bool data_only, gyre_op_cb callback);
 GYRE_API int gyre_statx(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
                         unsigned mask, struct statx *out, gyre_op_cb callback);
@@ -415,6 +451,24 @@ GYRE_API int gyre_wait_process(gyre_loop *loop, gyre_op *op, pid_t pid, gyre_op_
 
 /* The callback gets -ECANCELED, or the real result if that came first. -ENOENT if not active. */
 GYRE_API int gyre_cancel(gyre_loop *loop, gyre_op *op);
+/* Cancels an active operation when the loop's time reaches `deadline_ns`, with -ETIMEDOUT in place
+ * of -ECANCELED. Another call moves the deadline, and UINT64_MAX removes it. -ENOENT if not active.
+ */
+GYRE_API int gyre_set_deadline(gyre_loop *loop, gyre_op *op, uint64_t deadline_ns);
+
+/* As the fd of a chained operation: the one that its predecessor makes, or else uses. */
+enum { GYRE_PREVIOUS_FD = -0x10000 };
+/*
+ * Chains `op` behind `previous`, and returns it for the call that starts it:
+ *
+ *   gyre_fsync(loop, gyre_after(&write, &sync), fd, true, on_sync);
+ *
+ * It begins after the callback of `previous`. If that fails, or writes less than it was given, the
+ * rest of the chain is cancelled, except that a gyre_close still closes its fd. The start gives
+ * -ENOENT unless `previous` is active, and -EBUSY if it has a successor. NULL chains nothing.
+ */
+GYRE_API gyre_op *gyre_after(gyre_op *previous, gyre_op *op);
+
 /*
  * Call this before close(2) on an fd that operations have used. It stops the fd's watcher and
  * cancels its operations, and when it returns 0 the loop no longer holds the file. -EBUSY means
@@ -438,6 +492,115 @@ GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 GYRE_API int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
                                   const gyre_request *request, ssize_t *result, gyre_job_fn run,
                                   gyre_job_cb callback);
+
+/* Lets the backend pin memory, which makes O_DIRECT reads and writes within it cheaper. Unregister
+ * it before it is freed. -EEXIST if it overlaps another, and -ENOSPC beyond 64 of them. */
+GYRE_API int gyre_register_buffer(gyre_loop *loop, void *memory, size_t length);
+GYRE_API int gyre_unregister_buffer(gyre_loop *loop, void *memory);
+
+/* ---- Multishot operations ---- */
+
+/*
+ * These call back for each result. The last callback has an error, or 0 for the end of a stream,
+ * and only in that one is the operation inactive. A cancel or a deadline ends them, and loses
+ * nothing: what has not been called back stays for the next operation.
+ */
+
+/* Each result is a non-blocking socket. A shortage of fds or memory is waited out. */
+GYRE_API int gyre_accept_multishot(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
+/* Each result counts bytes of a stream socket, in the loop's memory: see gyre_received. The loop
+ * may receive ahead. So until the fd is released, only this and gyre_recv without flags may read
+ * it, and other operations that would are refused with -EBUSY. */
+GYRE_API int gyre_recv_multishot(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
+/* Each result is the signal's number. Signals that precede a callback merge into it. The handler
+ * is the loop's until the last such operation in the process has ended. */
+GYRE_API int gyre_catch_signal(gyre_loop *loop, gyre_op *op, int signal_number,
+                               gyre_op_cb callback);
+
+/* Messages between threads. Embed a gyre_message in the payload, which changes hands uncopied. */
+typedef struct gyre_message {
+  struct gyre_message *next;
+} gyre_message;
+
+typedef struct gyre_channel {
+  void *state[16];
+} gyre_channel;
+
+/* Safe from any thread. One sender's messages keep their order, and wait for a receiver. */
+GYRE_API void gyre_channel_send(gyre_channel *channel, gyre_message *message);
+/* Each result is 1: see gyre_received. A channel has one receiver at a time, or -EBUSY. */
+GYRE_API int gyre_channel_receive(gyre_loop *loop, gyre_op *op, gyre_channel *channel,
+                                  gyre_op_cb callback);
+
+/* In a callback with a positive result: the message, which is now yours, or the bytes, which last
+ * until the callback returns or runs the loop. */
+GYRE_API void *gyre_received(const gyre_op *op);
+/* Back-pressure: a paused operation calls back only for a cancel or its deadline. -ENOENT if it is
+ * not active, and -EINVAL if it is not multishot. */
+GYRE_API int gyre_pause(gyre_loop *loop, gyre_op *op);
+GYRE_API int gyre_resume(gyre_loop *loop, gyre_op *op);
+
+/* ---- Operations that move bytes without a copy ---- */
+
+/* Waits for bytes on `from_fd`, moves up to `length` of them, and ends when `to_fd` has taken them
+ * all. Each is a stream socket or a pipe, and is made non-blocking. 0 is the end of the input. */
+GYRE_API int gyre_splice(gyre_loop *loop, gyre_op *op, int from_fd, int to_fd, size_t length,
+                         gyre_op_cb callback);
+/* As gyre_send, for `length` bytes of a file. It is short if the file ends first. */
+GYRE_API int gyre_sendfile(gyre_loop *loop, gyre_op *op, int fd, int file_fd, int64_t offset,
+                           size_t length, gyre_op_cb callback);
+/* As gyre_send, but the kernel may send from `bytes` itself. The one callback comes when it no
+ * longer needs them, which can be after those of later sends. */
+GYRE_API int gyre_send_zero_copy(gyre_loop *loop, gyre_op *op, int fd, const void *bytes,
+                                 size_t length, gyre_op_cb callback);
+
+/* ---- UDP in batches ---- */
+
+typedef union gyre_address {
+  struct sockaddr any; /* its family is AF_UNSPEC where there is no address */
+  struct sockaddr_in v4;
+  struct sockaddr_in6 v6;
+} gyre_address;
+
+/* One datagram, or a run of them between the same two addresses. Every field is public. */
+typedef struct gyre_datagram {
+  void *bytes;
+  size_t capacity; /* of `bytes`, for a receive */
+  size_t length;
+  size_t
+      segment_size; /* unless 0, the bytes are datagrams of this size, and the last is no longer */
+  gyre_address peer;
+  gyre_address local; /* where it arrived, or where to send it from. The port is not used */
+  uint8_t ecn;        /* 0 to 3 */
+  bool is_truncated;  /* it was longer than `capacity` */
+  uint8_t reserved[22];
+} gyre_datagram;
+
+/* The result counts the entries that left. It is short if the next one failed or was cancelled. */
+GYRE_API int gyre_send_datagrams(gyre_loop *loop, gyre_op *op, int fd,
+                                 const gyre_datagram *datagrams, size_t count, gyre_op_cb callback);
+/* Waits for one, and fills up to `count` entries. The result is their number. */
+GYRE_API int gyre_recv_datagrams(gyre_loop *loop, gyre_op *op, int fd, gyre_datagram *datagrams,
+                                 size_t count, gyre_op_cb callback);
+
+/* ---- Hosts and ports ---- */
+
+enum {
+  GYRE_LISTEN_UDP = 1,
+  GYRE_LISTEN_SHARED = 2, /* SO_REUSEPORT, for a listener in each loop */
+  GYRE_LISTEN_GRO = 4,    /* an entry of gyre_recv_datagrams may hold a run, of up to 64 KiB */
+};
+
+/* Returns a non-blocking socket that listens for TCP, or is bound for UDP. A `host` of NULL means
+ * every address, and a name is looked up on this thread. gyre_last_error explains a failure. */
+GYRE_API int gyre_listen(const char *host, unsigned port, unsigned flags);
+/* getaddrinfo, on a thread of the pool. `hints` may be NULL. After a result of 0, free `*out` with
+ * freeaddrinfo. A name without an address gives -ENXIO. */
+GYRE_API int gyre_resolve(gyre_loop *loop, gyre_op *op, const char *host, const char *service,
+                          const struct addrinfo *hints, struct addrinfo **out, gyre_op_cb callback);
+/* Looks the host up and tries its addresses. The result is a non-blocking TCP socket. */
+GYRE_API int gyre_connect_host(gyre_loop *loop, gyre_op *op, const char *host, unsigned port,
+                               gyre_op_cb callback);
 
 /* ---- Immediate transfers: the result now, or -EAGAIN ---- */
 

@@ -59,6 +59,17 @@ static inline bool fd_has_flags(const gyre_loop *loop, int fd, unsigned flags) {
   return (size_t)fd < loop->fds.count && (loop->fds.entries[fd].flags & flags);
 }
 
+/* NULL for an fd that no operation has used, and for AT_FDCWD. */
+static inline struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd) {
+  return (size_t)fd < loop->fds.count ? (struct fd_ops *)loop->fds.entries[fd].client : NULL;
+}
+
+/* Whether the source is an operation or a job that is about to get its last callback. */
+static inline bool ends_with_callback(const gyre_source *source) {
+  return source->kind == SOURCE_JOB ||
+         (source->kind == SOURCE_OP && (((const gyre_op *)source)->progress & OP_FINISHED));
+}
+
 static inline bool has_requests_in_flight(const gyre_loop *loop) {
   return loop->ops.in_flight + loop->sockets.receiving > 0;
 }

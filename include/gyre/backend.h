@@ -23,7 +23,7 @@
 extern "C" {
 #endif
 
-#define GYRE_BACKEND_VERSION 3
+#define GYRE_BACKEND_VERSION 4
 
 /* As a result: "nothing was done; do it without me". */
 #define GYRE_DECLINED (-EOPNOTSUPP)

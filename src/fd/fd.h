@@ -120,6 +120,8 @@ void socket_buffers_free(gyre_loop *loop);
 
 /* read_ahead.c */
 ssize_t read_ahead_recv(gyre_loop *loop, int fd, void *bytes, size_t length, int flags);
+/* Permits it, and takes the socket for busy. */
+void read_ahead_begin(gyre_loop *loop, int fd);
 /* Starts or stops the multishot receive, and returns the events that still need a watch. */
 uint32_t read_ahead_reconcile(gyre_loop *loop, int fd, uint32_t events);
 void read_ahead_complete(gyre_host *host, gyre_request *request, const gyre_completion *completion);

@@ -23,6 +23,8 @@ struct buffer_pool {
     uint16_t next;
   } buffers[GYRE_PROVIDED_BUFFERS_MAX];
   size_t provided; /* the backend has each buffer below this that is in no queue */
+  /* Sockets with unread bytes. The pool grows with these, so idle ones cost it nothing. */
+  size_t holders, most_holders;
   bool is_declined;
   struct process_hook fork_hook;
   atomic_bool has_forked;
@@ -45,7 +47,7 @@ static void note_fork(struct process_hook *hook, enum process_event event) {
     GYRE_CONTAINER_OF(hook, struct buffer_pool, fork_hook)->has_forked = true;
 }
 
-static bool provide_for_one_more(gyre_loop *loop) {
+static bool provide_enough(gyre_loop *loop) {
   struct socket_state *sockets = &loop->sockets;
   if (!sockets->pool) {
     void *memory = mmap(NULL, sizeof *sockets->pool, PROT_READ | PROT_WRITE,
@@ -55,8 +57,10 @@ static bool provide_for_one_more(gyre_loop *loop) {
     sockets->pool = memory;
   }
   struct buffer_pool *pool = sockets->pool;
-  size_t wanted = SPARE_BUFFERS + sockets->receiving + sockets->receiving / 2;
-  if (wanted > GYRE_PROVIDED_BUFFERS_MAX || !process_hook_add(&pool->fork_hook, note_fork))
+  size_t wanted = SPARE_BUFFERS + 2 * pool->most_holders;
+  if (wanted > GYRE_PROVIDED_BUFFERS_MAX)
+    wanted = GYRE_PROVIDED_BUFFERS_MAX;
+  if (!process_hook_add(&pool->fork_hook, note_fork))
     return false;
   while (!pool->is_declined && pool->provided < wanted) {
     pool->is_declined =
@@ -75,8 +79,10 @@ static void recycle(gyre_loop *loop, uint16_t id) {
 static void drop_first(gyre_loop *loop, struct socket_buffer *socket) {
   uint16_t id = socket->first;
   socket->first = loop->sockets.pool->buffers[id].next;
-  if (--socket->filled == 0)
+  if (--socket->filled == 0) {
     gyre_list_remove(&socket->unread_link);
+    loop->sockets.pool->holders--;
+  }
   recycle(loop, id);
 }
 
@@ -89,7 +95,7 @@ static void list_if_unread(gyre_loop *loop, struct socket_buffer *socket) {
 
 static void start(gyre_loop *loop, struct socket_buffer *socket) {
   gyre_backend *backend = loop->backend.main;
-  if (!BACKEND_ENTRY(backend, provide_buffer) || !provide_for_one_more(loop))
+  if (!BACKEND_ENTRY(backend, provide_buffer) || !provide_enough(loop))
     return;
   socket->is_receiving = true;
   socket->is_stopping = false;
@@ -105,6 +111,13 @@ static void cancel(gyre_loop *loop, struct socket_buffer *socket) {
     return;
   socket->is_stopping = true;
   loop->backend.main->type->cancel(loop->backend.main, &socket->receive);
+}
+
+void read_ahead_begin(gyre_loop *loop, int fd) {
+  if (!BACKEND_ENTRY(loop->backend.main, provide_buffer) || !socket_buffer_open(loop, fd))
+    return;
+  loop->fds.entries[fd].flags |= FD_READ_AHEAD;
+  loop->fds.entries[fd].small_receives = BUSY_AFTER;
 }
 
 void read_ahead_stop(gyre_loop *loop, int fd) {
@@ -141,6 +154,8 @@ static void enqueue(gyre_loop *loop, struct socket_buffer *socket, uint16_t id, 
   struct buffer_pool *pool = loop->sockets.pool;
   pool->buffers[id].start = 0;
   pool->buffers[id].end = size;
+  if (socket->filled == 0 && ++pool->holders > pool->most_holders)
+    pool->most_holders = pool->holders;
   *(socket->filled++ == 0 ? &socket->first : &pool->buffers[socket->last].next) = id;
   socket->last = id;
   list_if_unread(loop, socket);

@@ -20,7 +20,8 @@ static void check_ready_queue(const gyre_loop *loop) {
     assert(link->next->prev == link);
     assert(source->kind != SOURCE_TIMER && source->kind != SOURCE_HOOK);
     unfinished += source->kind == SOURCE_OP || source->kind == SOURCE_JOB;
-    assert(source->kind != SOURCE_OP || ((const gyre_op *)source)->progress == OP_FINISHED);
+    assert(source->kind != SOURCE_OP || ((const gyre_op *)source)->progress == OP_FINISHED ||
+           ((const gyre_op *)source)->progress == OP_MULTISHOT);
   }
   assert(unfinished + loop->thread.pooled <= loop->unfinished);
 }

@@ -28,6 +28,7 @@ static void init_state(gyre_loop *loop) {
   };
   for (size_t i = 0; i < COUNT_OF(lists); i++)
     gyre_list_init(lists[i]);
+  fd_ops_init(&loop->ops.without_fd, -1);
   loop->observe.describe_op = op_describe;
   wheel_init(&loop->time.wheel);
   loop->thread.async_round.kind = SOURCE_ASYNC;
@@ -62,6 +63,7 @@ static void free_loop(gyre_loop *loop) {
   file_jobs_free(loop);
   socket_buffers_free(loop);
   fds_free(loop);
+  gyre_free(loop->ops.received);
   gyre_free(loop->backend.wanted);
   gyre_free(loop);
 }

@@ -223,6 +223,9 @@ COMPILED_TWICE void run_batch(gyre_loop *loop, bool slept, bool observed) {
   for (gyre_link *link; (link = next_to_call(loop, &loop->dispatching));) {
     gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
     bool is_job = source->kind == SOURCE_JOB;
+    if (source->kind == SOURCE_OP && !ends_with_callback(source) &&
+        !multishot_take(loop, (gyre_op *)source))
+      continue;
     if (source->kind == SOURCE_ASYNC && async_round_follows_jobs(loop)) {
       loop->counters.shared_events++;
       loop->counters.shared_events_waiting += !slept;
@@ -278,7 +281,8 @@ int run_poll_observed(gyre_loop *loop, bool may_wait) {
 void run_released_ops(gyre_loop *loop) {
   loop->ops.released = false;
   GYRE_LIST_EACH (link, &loop->ready) {
-    if (GYRE_CONTAINER_OF(link, gyre_source, link)->kind == SOURCE_OP) {
+    const gyre_source *source = GYRE_CONTAINER_OF(link, gyre_source, link);
+    if (source->kind == SOURCE_OP && ends_with_callback(source)) {
       gyre_list_remove(link);
       gyre_list_append(&loop->dispatching, link);
     }

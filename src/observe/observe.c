@@ -232,7 +232,7 @@ static uint64_t count_lateness(gyre_loop *loop, const gyre_timer *timer) {
 static void trace_call(struct observer *observer, const gyre_source *source,
                        const gyre_description *description, uint64_t late_ns) {
   const char *function = symbol_name(observer, description->function);
-  if (source->kind == SOURCE_OP || source->kind == SOURCE_JOB)
+  if (ends_with_callback(source))
     trace_completion(observer, source, description->name, description->result);
   struct event event;
   event_start(&event, &observer->track, 'B', "callback", description->name, gyre_clock_ns());

@@ -296,7 +296,7 @@ void record_call(struct recorder *recorder, const gyre_source *source, const str
   if (!take(recorder))
     return;
   const gyre_description *description = &call->description;
-  if (source->kind == SOURCE_OP || source->kind == SOURCE_JOB)
+  if (ends_with_callback(source))
     end_operation(recorder, source, description->name, description->result);
   struct span *span =
       recorder->spans.depth > 0 ? begin_span(recorder, SPAN_CALLBACK, call->start_ns) : NULL;

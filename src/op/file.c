@@ -67,12 +67,11 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     release_and_close(loop, op);
     return;
   }
-  if (ops && ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
+  if (ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
     op_finish(loop, op, ops->cut_write_error);
     return;
   }
-  if (ops)
-    gyre_list_append(&ops->files, &op->fd_link);
+  gyre_list_append(&ops->files, &op->fd_link);
   gyre_list_append(&loop->ops.files_queued, &op->source.link);
 }
 
@@ -148,19 +147,19 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
   }
 }
 
-void files_forget_pool(gyre_loop *loop) {
-  for (size_t fd = 0; fd < loop->fds.count; fd++) {
-    const struct fd_ops *ops = fd_ops_at(loop, (int)fd);
-    if (!ops)
-      continue;
-    /* A write that has begun is the parent's to finish too, or its bytes would be doubled. */
-    gyre_op *begun = ops->stream_writes.done > 0 ? ops->stream_writes.first : NULL;
-    if (begun && !(begun->progress & OP_POOLED)) {
-      begun->progress |= OP_POOLED;
-      loop->thread.pooled++;
-    }
-    GYRE_LIST_EACH (link, &ops->files)
-      if (op_of_fd_link(link)->progress & OP_POOLED)
-        leave_fd(loop, op_of_fd_link(link));
+static void forget_pool(gyre_loop *loop, struct fd_ops *ops) {
+  /* A write that has begun is the parent's to finish too, or its bytes would be doubled. */
+  gyre_op *begun = ops->stream_writes.done > 0 ? ops->stream_writes.first : NULL;
+  if (begun && !(begun->progress & OP_POOLED)) {
+    begun->progress |= OP_POOLED;
+    loop->thread.pooled++;
   }
+  GYRE_LIST_EACH (link, &ops->files)
+    if (op_of_fd_link(link)->progress & OP_POOLED)
+      leave_fd(loop, op_of_fd_link(link));
+}
+
+void files_forget_pool(gyre_loop *loop) {
+  fd_ops_each(loop, forget_pool);
+  fd_ops_each(loop, chains_leave_parent);
 }

@@ -1,51 +1,116 @@
 /* The life of an operation: start, offer to the backend, cancel, finish. */
 #include "state.h"
 
+/* gyre_after leaves the predecessor in an inactive operation, for the next start alone. */
+int op_refuse(gyre_op *op, int error) {
+  if (!source_active(&op->source))
+    op->chained = NULL;
+  return error;
+}
+
+static int open_fd(gyre_loop *loop, const struct op_type *type, int fd) {
+  if (fd < 0 && (type->has_path || type->has_no_fd))
+    return 0;
+  int error = 0;
+  const struct fd_ops *ops = fd_ops_at(loop, fd);
+  if (!ops && !(ops = fd_ops_open(loop, fd, &error)))
+    return error;
+  return ops->closer ? -EBADF : 0;
+}
+
+static int prepare(gyre_loop *loop, const struct op_type *type, const gyre_request *request) {
+  int error = open_fd(loop, type, request->fd);
+  return error || !type->prepare ? error : type->prepare(loop, request);
+}
+
+static void begin(gyre_loop *loop, const struct op_type *type, gyre_op *op) {
+  struct fd_ops *ops = fd_ops_of(loop, op);
+  if (type->queue == QUEUE_FILES) {
+    file_add(loop, ops, op);
+  } else if (type->queue == QUEUE_OTHERS) {
+    gyre_list_append(&ops->others, &op->fd_link);
+    type->begin(loop, op);
+  } else {
+    queue_add(loop, ops, op);
+  }
+}
+
+static int check_start(gyre_loop *loop, const struct op_type *type, const gyre_op *previous,
+                       const gyre_request *request) {
+  if (!previous)
+    return prepare(loop, type, request);
+  if (!source_active(&previous->source))
+    return -ENOENT;
+  if (previous->chained)
+    return -EBUSY;
+  return request->fd == GYRE_PREVIOUS_FD ? 0 : open_fd(loop, type, request->fd);
+}
+
 int op_start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre_op_cb callback) {
   if (!callback)
-    return -EINVAL;
+    return op_refuse(op, -EINVAL);
   if (source_active(&op->source))
     return -EBUSY;
-  int error = 0;
-  struct fd_ops *ops = NULL;
-  if (request->fd >= 0 || !op_type_of(request)->has_path) {
-    if (!(ops = fd_ops_open(loop, request->fd, &error)))
-      return error;
-    if (ops->closer)
-      return -EBADF;
-  }
+  const struct op_type *type = op_type_of(request);
+  gyre_op *previous = op->chained;
+  op->chained = NULL;
+  int error = check_start(loop, type, previous, request);
+  if (error)
+    return error;
   source_activate(loop, &op->source, SOURCE_OP);
   loop->unfinished++;
   op->callback = callback;
   op->request = *request;
-  op->result = 0;
-  op->progress = 0;
+  op->result = op->cancel_result = op->source.value = 0;
+  op->progress = type->results_per_turn ? OP_MULTISHOT : 0;
+  op->deadline_ns = UINT64_MAX;
   gyre_list_init(&op->source.link);
   gyre_list_init(&op->fd_link);
   if (is_observed(loop))
     observe_submission(loop, &op->source);
-  if (op_is_file(op))
-    file_add(loop, ops, op);
+  if (previous)
+    chain_add(loop, previous, op);
   else
-    queue_add(loop, ops, op);
+    begin(loop, type, op);
   wake_embedder(loop);
   return 0;
 }
 
+void op_begin_late(gyre_loop *loop, gyre_op *op) {
+  const struct op_type *type = op_type_of(&op->request);
+  gyre_list_remove(&op->fd_link);
+  op->progress &= OP_MULTISHOT | OP_PAUSED;
+  op->request.backend_data = 0;
+  int error = prepare(loop, type, &op->request);
+  if (error) {
+    op_finish(loop, op, error);
+    return;
+  }
+  deadline_watch(loop, fd_ops_of(loop, op), op);
+  begin(loop, type, op);
+}
+
 void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   gyre_list_remove(&op->fd_link);
-  op->result = result;
+  if (UNLIKELY(op->progress & OP_MULTISHOT)) /* it may have been woken */
+    gyre_list_remove(&op->source.link);
+  op->result = UNLIKELY(op->cancel_result) && result == -ECANCELED ? op->cancel_result : result;
   op->progress = OP_FINISHED;
   gyre_list_append(&loop->ready, &op->source.link);
 }
 
-void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback) {
+void op_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_ns,
+                       gyre_timer_cb callback) {
   timer->source.flags |= SOURCE_UNREF;
   timer->source.state = TIMER_INTERNAL;
-  gyre_timer_start_at(loop, timer, gyre_clock_ns() + delay_ns, callback);
+  gyre_timer_start_at(loop, timer, deadline_ns, callback);
 }
 
-void op_dispatch(gyre_loop *loop, gyre_op *op) {
+void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback) {
+  op_timer_start_at(loop, timer, gyre_clock_ns() + delay_ns, callback);
+}
+
+static void end(gyre_loop *loop, gyre_op *op) {
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   if (ops && ops->cut_send == op)
     ops->cut_send = NULL;
@@ -55,14 +120,26 @@ void op_dispatch(gyre_loop *loop, gyre_op *op) {
     gyre_release_fd(loop, op->request.fd);
     close(op->request.fd);
   }
+  if (op->chained)
+    chain_continue(loop, op);
   loop->unfinished--;
   source_deactivate(loop, &op->source);
+}
+
+void op_dispatch(gyre_loop *loop, gyre_op *op) {
+  if (op->progress & OP_FINISHED)
+    end(loop, op);
   op->callback(loop, op, op->result);
+}
+
+static unsigned first_version_with(int kind) {
+  return kind < GYRE_REQUEST_READV ? 1 : kind < GYRE_REQUEST_RENAMEAT ? 2 : 4;
 }
 
 bool op_offer(gyre_loop *loop, gyre_op *op) {
   gyre_backend *backend = loop->backend.main;
-  if (!backend->type->submit || (op->progress & OP_DECLINED))
+  if (!backend->type->submit || (op->progress & OP_DECLINED) ||
+      backend->type->version < first_version_with(op->request.kind))
     return false;
   op->progress |= OP_IN_FLIGHT;
   loop->ops.in_flight++;
@@ -116,10 +193,17 @@ int gyre_cancel(gyre_loop *loop, gyre_op *op) {
   has_own_backend(loop);
   if (op->progress & (OP_FINISHED | OP_CANCELLED))
     return 0;
-  if (op_is_file(op))
+  const struct op_type *type = op_type_of(&op->request);
+  if (op->progress & OP_WAITING) {
+    chain_cancel(loop, op, false);
+  } else if (type->queue == QUEUE_FILES) {
     file_cancel(loop, op);
-  else
+  } else if (type->queue == QUEUE_OTHERS) {
+    op->progress |= OP_CANCELLED;
+    type->cancel(loop, op);
+  } else {
     queue_cancel(loop, op);
+  }
   wake_embedder(loop);
   return 0;
 }

@@ -3,7 +3,7 @@
  *
  * Those on a socket wait in two queues, one for each direction. Only a queue's head is with the
  * backend, so order holds whatever the backend does. File operations run side by side, except the
- * reads, and the writes, of a stream.
+ * reads, and the writes, at a file's position.
  */
 #ifndef GYRE_OP_H
 #define GYRE_OP_H
@@ -34,7 +34,8 @@ static inline uint32_t events_after_wakes(int awaited, unsigned futile_wakes) {
   return (uint32_t)awaited | (futile_wakes == FUTILE_WAKES_MAX ? GYRE_EDGE : 0);
 }
 
-enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES };
+/* A kind in QUEUE_OTHERS runs itself, through its `begin` and `cancel`. */
+enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES, QUEUE_OTHERS };
 
 enum data_access { ACCESS_NONE, ACCESS_READS, ACCESS_WRITES, ACCESS_SYNCS };
 
@@ -48,6 +49,17 @@ struct op_type {
   ssize_t (*blocking_call)(const gyre_request *request);
   enum data_access access; /* what it does with the bytes of its fd */
   bool has_path;           /* so `fd` is a directory, and may be AT_FDCWD */
+  bool has_no_fd;
+  bool makes_fd; /* as its result */
+  /* Makes it multishot: so many results at most in a turn, each from `try_call`. */
+  unsigned results_per_turn;
+  /* Optional: readies the fd, just before the operation begins. */
+  int (*prepare)(gyre_loop *loop, const gyre_request *request);
+  /* For a kind that writes: the result of one that has done all. Less ends a chain. */
+  size_t (*whole_result)(const gyre_request *request);
+  void (*begin)(gyre_loop *loop, gyre_op *op);
+  /* Leads to op_finish, now or later. A multishot kind's must be now. */
+  void (*cancel)(gyre_loop *loop, gyre_op *op);
 };
 
 /* In gyre_op.progress. */
@@ -58,6 +70,9 @@ enum {
   OP_DECLINED = 8,   /* not to be offered to the backend again */
   OP_IN_FLIGHT = 16, /* with the backend */
   OP_POOLED = 32,    /* with the pool, or a thread of its own */
+  OP_WAITING = 64,   /* in a chain, for its predecessor */
+  OP_MULTISHOT = 128,
+  OP_PAUSED = 256,
 };
 
 /* For `gyre stat`, the rest of `progress` has a file call's kind, and why it is not inline. */
@@ -99,8 +114,12 @@ struct fd_ops {
   struct fd_client client;
   int fd;
   struct op_queue reading, writing;
-  gyre_link polls; /* operations that wait for events, in no order */
-  gyre_link files; /* file operations */
+  gyre_link polls;     /* operations that wait for events, in no order */
+  gyre_link files;     /* file operations */
+  gyre_link others;    /* those that run themselves, and those that wait in a chain */
+  gyre_timer deadline; /* no operation's deadline is earlier */
+  gyre_timer accept_retry;
+  bool receives_ahead; /* gyre_recv_multishot has been used */
   struct stream stream_reads, stream_writes;
   /* These were cut or have failed, and have yet to call back. Nothing may follow their bytes until
    * then. */
@@ -144,6 +163,8 @@ struct op_state {
   gyre_link files_in_flight;
   size_t files_in_flight_count;
   struct file_jobs jobs;
+  struct fd_ops without_fd; /* lists the operations that have none */
+  char *received;           /* the bytes of a multishot receive's callback; made on first use */
   bool released; /* the ready queue may hold operations that must precede the close phase */
 };
 
@@ -162,8 +183,19 @@ static inline gyre_op *op_of_fd_link(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, gyre_op, fd_link);
 }
 
-/* op.c */
+static inline gyre_op *head_of(const struct op_queue *queue) {
+  return gyre_list_empty(&queue->ops) ? NULL : op_of_fd_link(queue->ops.next);
+}
+
+/* op.c. A public function ends in one of these two. */
 int op_start(gyre_loop *loop, gyre_op *op, const gyre_request *request, gyre_op_cb callback);
+int op_refuse(gyre_op *op, int error);
+
+#define START(what, ...)                                                                           \
+  op_start(loop, op, &(gyre_request){.kind = GYRE_REQUEST_##what, __VA_ARGS__}, callback)
+
+/* Begins an operation that has waited in a chain, or finishes it with the reason why it cannot. */
+void op_begin_late(gyre_loop *loop, gyre_op *op);
 /* Whether the backend took it. */
 bool op_offer(gyre_loop *loop, gyre_op *op);
 void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result);
@@ -171,14 +203,51 @@ void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
 void op_dispatch(gyre_loop *loop, gyre_op *op);
 /* A timer that keeps no loop alive, and that the program does not see. */
 void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback);
+void op_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_ns,
+                       gyre_timer_cb callback);
 void op_describe(const gyre_op *op, gyre_description *out);
 
-/* queue.c */
+/* chain.c */
+void chain_add(gyre_loop *loop, gyre_op *previous, gyre_op *op);
+/* Just before the callback of an operation that has a successor. */
+void chain_continue(gyre_loop *loop, gyre_op *op);
+/* For one that waits. A close goes on waiting, unless its fd is being released. */
+void chain_cancel(gyre_loop *loop, gyre_op *op, bool ends_close);
+/* In a forked child: cancels what waits for an operation that stays the parent's. */
+void chains_leave_parent(gyre_loop *loop, struct fd_ops *ops);
+
+/* deadline.c: for an operation that has one, and has joined a list of these. */
+void deadline_watch(gyre_loop *loop, struct fd_ops *ops, const gyre_op *op);
+
+/* multishot.c */
+/* For one at the head of its socket's reading queue. */
+void multishot_wait(gyre_loop *loop, struct fd_ops *ops, const gyre_op *op);
+/* It may have a result, which its `try_call` is asked for in the poll phase. */
+void multishot_wake(gyre_loop *loop, gyre_op *op);
+/* For one that the poll phase has reached. False if there is nothing to call back. */
+bool multishot_take(gyre_loop *loop, gyre_op *op);
+extern const struct op_type accept_multishot_type, recv_multishot_type;
+
+/* fd_ops.c */
+void fd_ops_init(struct fd_ops *ops, int fd);
 struct fd_ops *fd_ops_open(gyre_loop *loop, int fd, int *error);
-/* NULL for an fd that no operation has used, and for AT_FDCWD. */
-struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd);
+/* Those of the fd, or `without_fd`. */
+struct fd_ops *fd_ops_of(gyre_loop *loop, const gyre_op *op);
+void fd_ops_each(gyre_loop *loop, void (*visit)(gyre_loop *, struct fd_ops *));
+/* Calls `visit` for each operation, and more than once if that finishes others. */
+void fd_ops_visit(gyre_loop *loop, struct fd_ops *ops, void (*visit)(gyre_loop *, gyre_op *));
 int fd_ops_release(gyre_loop *loop, struct fd_ops *ops);
 void fd_ops_recall(gyre_loop *loop, const struct fd_ops *ops);
+int make_nonblocking(gyre_loop *loop, int fd);
+/* A `prepare` for a kind that needs no more. */
+int prepare_nonblocking(gyre_loop *loop, const gyre_request *request);
+/* -EBUSY if the loop may have received bytes ahead, which a syscall on the fd would miss. */
+int check_not_read_ahead(const gyre_loop *loop, int fd);
+
+/* queue.c */
+void queues_flush(gyre_loop *loop, struct fd_client *client);
+uint32_t queues_interest(gyre_loop *loop, const struct fd_client *client);
+void queues_report(gyre_loop *loop, struct fd_client *client, int events);
 void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
 void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void queue_cancel(gyre_loop *loop, gyre_op *op);

@@ -1,12 +1,6 @@
 /* An fd's operations. What the backend declines is tried at once, and then waits for readiness. */
 #include "state.h"
 
-#include <sys/stat.h>
-
-struct fd_ops *fd_ops_at(const gyre_loop *loop, int fd) {
-  return (size_t)fd < loop->fds.count ? (struct fd_ops *)loop->fds.entries[fd].client : NULL;
-}
-
 /* A poll is in no queue. */
 static bool is_in_queue(const gyre_op *op) {
   enum op_queue_kind queue = op_type_of(&op->request)->queue;
@@ -15,10 +9,6 @@ static bool is_in_queue(const gyre_op *op) {
 
 static struct op_queue *queue_of(struct fd_ops *ops, const gyre_op *op) {
   return op_type_of(&op->request)->queue == QUEUE_WRITING ? &ops->writing : &ops->reading;
-}
-
-static gyre_op *head_of(const struct op_queue *queue) {
-  return gyre_list_empty(&queue->ops) ? NULL : op_of_fd_link(queue->ops.next);
 }
 
 void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
@@ -118,6 +108,10 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
       !datagrams_send(loop, ops))
     is_ready = true;
   for (gyre_op *op; !queue->in_flight && !queue->waits_ready && (op = head_of(queue));) {
+    if (op->progress & OP_MULTISHOT) {
+      multishot_wait(loop, ops, op);
+      break;
+    }
     if (op->request.kind == GYRE_REQUEST_SEND && !(op = sends_merge(loop, ops)))
       continue;
     if (!is_ready && may_offer(loop, ops, queue)) {
@@ -142,7 +136,7 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
   }
 }
 
-static void flush(gyre_loop *loop, struct fd_client *client) {
+void queues_flush(gyre_loop *loop, struct fd_client *client) {
   struct fd_ops *ops = (struct fd_ops *)client;
   /* A backend may complete one queue's request while it takes the other's. */
   do {
@@ -159,7 +153,7 @@ static uint32_t queue_interest(const struct op_queue *queue, int awaited) {
   return queue->waits_ready ? events_after_wakes(awaited, queue->futile_wakes) : 0;
 }
 
-static uint32_t interest(gyre_loop *loop, const struct fd_client *client) {
+uint32_t queues_interest(gyre_loop *loop, const struct fd_client *client) {
   const struct fd_ops *ops = (const struct fd_ops *)client;
   uint32_t events = queue_interest(&ops->reading, GYRE_IN);
   if (!source_active(&ops->send_retry.source))
@@ -179,6 +173,10 @@ static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *que
                        int awaited) {
   if (!queue->waits_ready || (events >= 0 && !(events & (awaited | GYRE_ERR | GYRE_HUP))))
     return;
+  if (events >= 0 && (head_of(queue)->progress & OP_MULTISHOT)) {
+    multishot_wake(loop, head_of(queue));
+    return;
+  }
   queue->waits_ready = false;
   if (events < 0)
     queued_op_abort(loop, ops, head_of(queue), events);
@@ -187,7 +185,7 @@ static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *que
   fd_mark_dirty(loop, ops->fd);
 }
 
-static void report(gyre_loop *loop, struct fd_client *client, int events) {
+void queues_report(gyre_loop *loop, struct fd_client *client, int events) {
   struct fd_ops *ops = (struct fd_ops *)client;
   if (!source_active(&ops->send_retry.source))
     wake_queue(loop, ops, &ops->writing, events, GYRE_OUT);
@@ -246,94 +244,8 @@ void queue_cancel(gyre_loop *loop, gyre_op *op) {
   }
   if (head_of(queue) == op)
     queue->waits_ready = false;
-  if (head_of(&ops->writing) == op)
-    gyre_timer_stop(loop, &ops->send_retry);
+  if (head_of(queue) == op)
+    gyre_timer_stop(loop, queue == &ops->writing ? &ops->send_retry : &ops->accept_retry);
   queued_op_abort(loop, ops, op, -ECANCELED);
   fd_mark_dirty(loop, ops->fd);
-}
-
-/* The oldest operation that is not cancelled yet, or NULL. A cancel can finish others too. */
-static gyre_op *next_to_cancel(const gyre_link *ops) {
-  GYRE_LIST_EACH (link, ops)
-    if (!(op_of_fd_link(link)->progress & OP_CANCELLED))
-      return op_of_fd_link(link);
-  return NULL;
-}
-
-static void cancel_all(gyre_loop *loop, const gyre_link *ops) {
-  for (gyre_op *op; (op = next_to_cancel(ops));)
-    gyre_cancel(loop, op);
-}
-
-/* No cancel hurries a disk, so the loop waits for it in the backend no more than on a worker. */
-static bool waits_for_disk(const struct fd_ops *ops) {
-  return !gyre_list_empty(&ops->files) && file_type(ops->fd) != S_IFSOCK;
-}
-
-int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
-  struct op_queue *const queues[] = {&ops->reading, &ops->writing};
-  /* What the backend holds ends first, so that callbacks keep the order of their operations. */
-  bool attached = has_own_backend(loop);
-  read_ahead_stop_after_fork(loop);
-  for (size_t i = 0; i < COUNT_OF(queues); i++)
-    if (queues[i]->in_flight)
-      gyre_cancel(loop, head_of(queues[i]));
-  if (!gyre_list_empty(&ops->files)) /* a worker may have finished with them */
-    mailbox_collect_jobs(loop);
-  cancel_all(loop, &ops->files);
-  if (attached && loop->backend.main->type->release_fd && !waits_for_disk(ops))
-    loop->backend.main->type->release_fd(loop->backend.main, ops->fd);
-  for (size_t i = 0; i < COUNT_OF(queues); i++)
-    cancel_all(loop, &queues[i]->ops);
-  cancel_all(loop, &ops->polls);
-  ops->reading.has_received = false;
-  ops->cut_send = ops->cut_write = NULL;
-  loop->ops.released = true;
-  return gyre_list_empty(&ops->files) ? 0 : -EBUSY;
-}
-
-/* Takes requests back from the backend. As the caller cancelled none, the loop does them itself. */
-void fd_ops_recall(gyre_loop *loop, const struct fd_ops *ops) {
-  const struct op_queue *const queues[] = {&ops->reading, &ops->writing};
-  for (size_t i = 0; i < COUNT_OF(queues); i++)
-    if (queues[i]->in_flight && !(queues[i]->in_flight->progress & OP_CANCELLED))
-      loop->backend.main->type->cancel(loop->backend.main, &queues[i]->in_flight->request);
-}
-
-static void forget_backend(gyre_loop *loop, struct fd_client *client) {
-  const struct fd_ops *ops = (struct fd_ops *)client;
-  if (ops->reading.in_flight)
-    op_complete_request(&loop->backend.host, &ops->reading.in_flight->request, GYRE_DECLINED);
-  if (ops->writing.in_flight)
-    op_complete_request(&loop->backend.host, &ops->writing.in_flight->request, GYRE_DECLINED);
-}
-
-static void free_ops(struct fd_client *client) {
-  gyre_free(((struct fd_ops *)client)->iov);
-  gyre_free(client);
-}
-
-static const struct fd_client_type fd_ops_type = {flush, interest, report, forget_backend,
-                                                  free_ops};
-
-struct fd_ops *fd_ops_open(gyre_loop *loop, int fd, int *error) {
-  if ((*error = fd_reserve(loop, fd)))
-    return NULL;
-  struct fd_ops *ops = fd_ops_at(loop, fd);
-  if (ops)
-    return ops;
-  if (!(ops = allocate_zeroed(sizeof *ops))) {
-    *error = -ENOMEM;
-    return NULL;
-  }
-  ops->client.type = &fd_ops_type;
-  ops->fd = fd;
-  gyre_list_init(&ops->reading.ops);
-  gyre_list_init(&ops->writing.ops);
-  gyre_list_init(&ops->polls);
-  gyre_list_init(&ops->files);
-  gyre_list_init(&ops->stream_reads.behind);
-  gyre_list_init(&ops->stream_writes.behind);
-  loop->fds.entries[fd].client = &ops->client;
-  return ops;
 }

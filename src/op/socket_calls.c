@@ -95,7 +95,7 @@ ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
       tried(loop, RETRY_SYSCALL(accept4(request->fd, (struct sockaddr *)request->buffer,
                                         request->address_length, request->flags)));
   if (result != WOULD_BLOCK)
-    live_count_call(loop, GYRE_REQUEST_ACCEPT, ROUTE_INLINE, REASON_NONBLOCKING);
+    live_count_call(loop, (unsigned)request->kind, ROUTE_INLINE, REASON_NONBLOCKING);
   return result;
 }
 
@@ -127,7 +127,7 @@ ssize_t try_recvmsg(gyre_loop *loop, gyre_request *request) {
 /* Once a datagram socket or a local listener is shut down for reading, only a blocking call learns
  * of that. Others get EAGAIN, while the socket polls as ready. */
 ssize_t try_after_shutdown(gyre_loop *loop, gyre_request *request) {
-  bool accepts = request->kind == GYRE_REQUEST_ACCEPT;
+  bool accepts = op_type_of(request)->makes_fd;
   if (!accepts &&
       ((fd_classify(loop, request->fd) & FD_STREAM) || (request->flags & (MSG_ERRQUEUE | MSG_OOB))))
     return WOULD_BLOCK;

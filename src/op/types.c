@@ -1,6 +1,9 @@
 /* One row for each kind of operation, and the file calls that the rows name. */
 #include "state.h"
 
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
 static ssize_t try_close(gyre_loop *loop, gyre_request *request) {
   return unless_blocked(gyre_try_close(loop, request->fd));
 }
@@ -67,33 +70,109 @@ static ssize_t call_statx(const gyre_request *request) {
       statx(request->fd, request->path, request->flags, request->mask, request->buffer));
 }
 
+/* musl has no wrapper. */
+static ssize_t call_renameat(const gyre_request *request) {
+  return RETRY_SYSCALL(syscall(SYS_renameat2, request->fd, request->path, request->second_fd,
+                               request->second_path, request->flags));
+}
+
+static ssize_t call_unlinkat(const gyre_request *request) {
+  return RETRY_SYSCALL(unlinkat(request->fd, request->path, request->flags));
+}
+
+static ssize_t call_mkdirat(const gyre_request *request) {
+  return RETRY_SYSCALL(mkdirat(request->fd, request->path, request->mode));
+}
+
+static ssize_t call_ftruncate(const gyre_request *request) {
+  return RETRY_SYSCALL(ftruncate(request->fd, request->offset));
+}
+
+static ssize_t call_fallocate(const gyre_request *request) {
+  return RETRY_SYSCALL(
+      fallocate(request->fd, request->flags, request->offset, (off_t)request->length));
+}
+
+static int prepare_read(gyre_loop *loop, const gyre_request *request) {
+  return check_not_read_ahead(loop, request->fd);
+}
+
+static int prepare_recv(gyre_loop *loop, const gyre_request *request) {
+  if (request->flags != 0)
+    return prepare_read(loop, request);
+  if (loop->sockets.for_operations && (fd_classify(loop, request->fd) & FD_STREAM))
+    loop->fds.entries[request->fd].flags |= FD_READ_AHEAD;
+  return 0;
+}
+
+static size_t size_of_pieces(const gyre_request *request) {
+  return iov_size(request->iov, request->length);
+}
+
+static size_t size_of_message(const gyre_request *request) {
+  return iov_size(request->message->msg_iov, request->message->msg_iovlen);
+}
+
 #define ROW(kind, ...)                                                                             \
   case GYRE_REQUEST_##kind: {                                                                      \
     static const struct op_type row = {__VA_ARGS__};                                               \
     return &row;                                                                                   \
   }
 
+/* For a kind that has a file of its own. */
+#define ROW_ELSEWHERE(kind, row)                                                                   \
+  case GYRE_REQUEST_##kind:                                                                        \
+    return &(row);
+
 /* A switch, so that a kind without a row does not compile. */
 const struct op_type *op_type_of(const gyre_request *request) {
   switch ((gyre_request_kind)request->kind) {
     ROW(POLL, "gyre_poll", QUEUE_POLLS)
-    ROW(ACCEPT, "gyre_accept", QUEUE_READING, try_accept)
-    ROW(CONNECT, "gyre_connect", QUEUE_WRITING, try_connect)
-    ROW(RECV, "gyre_recv", QUEUE_READING, try_recv, .access = ACCESS_READS)
-    ROW(RECVMSG, "gyre_recvmsg", QUEUE_READING, try_recvmsg, .access = ACCESS_READS)
-    ROW(SEND, "gyre_send", QUEUE_WRITING) /* send_merge.c makes a SENDMSG of it */
-    ROW(SENDMSG, "gyre_sendmsg", QUEUE_WRITING, try_sendmsg, .access = ACCESS_WRITES)
+    ROW(ACCEPT, "gyre_accept", QUEUE_READING, try_accept, .makes_fd = true,
+        .prepare = prepare_nonblocking)
+    ROW(CONNECT, "gyre_connect", QUEUE_WRITING, try_connect, .prepare = prepare_nonblocking)
+    ROW(RECV, "gyre_recv", QUEUE_READING, try_recv, .access = ACCESS_READS, .prepare = prepare_recv)
+    ROW(RECVMSG, "gyre_recvmsg", QUEUE_READING, try_recvmsg, .access = ACCESS_READS,
+        .prepare = prepare_read)
+    /* send_merge.c makes a SENDMSG of it. */
+    ROW(SEND, "gyre_send", QUEUE_WRITING, .whole_result = size_of_pieces)
+    ROW(SENDMSG, "gyre_sendmsg", QUEUE_WRITING, try_sendmsg, .access = ACCESS_WRITES,
+        .whole_result = size_of_message)
     ROW(SHUTDOWN, "gyre_shutdown", QUEUE_WRITING, try_shutdown)
     ROW(WAIT_PROCESS, "gyre_wait_process", QUEUE_READING, try_waitid)
     ROW(CLOSE, "gyre_close", QUEUE_FILES, try_close, call_close)
-    ROW(OPENAT, "gyre_openat", QUEUE_FILES, try_openat, call_openat, .has_path = true)
-    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_read, ACCESS_READS)
-    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_write, ACCESS_WRITES)
+    ROW(OPENAT, "gyre_openat", QUEUE_FILES, try_openat, call_openat, .has_path = true,
+        .makes_fd = true)
+    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_read, ACCESS_READS, .prepare = prepare_read)
+    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_write, ACCESS_WRITES,
+        .whole_result = transfer_size)
     ROW(FSYNC, "gyre_fsync", QUEUE_FILES, NULL, call_fsync, ACCESS_SYNCS)
     ROW(STATX, "gyre_statx", QUEUE_FILES, try_statx, call_statx, .has_path = true)
-    ROW(READV, "readv", QUEUE_FILES, try_readv, call_readv, ACCESS_READS)
-    ROW(WRITEV, "writev", QUEUE_FILES, NULL, call_writev, ACCESS_WRITES)
-  case GYRE_REQUEST_RECV_MULTISHOT: /* fd/read_ahead.c makes these, and they are no operations */
+    ROW(READV, "gyre_readv", QUEUE_FILES, try_readv, call_readv, ACCESS_READS,
+        .prepare = prepare_read)
+    ROW(WRITEV, "gyre_writev", QUEUE_FILES, NULL, call_writev, ACCESS_WRITES,
+        .whole_result = transfer_size)
+    ROW(RENAMEAT, "gyre_renameat", QUEUE_FILES, NULL, call_renameat, .has_path = true)
+    ROW(UNLINKAT, "gyre_unlinkat", QUEUE_FILES, NULL, call_unlinkat, .has_path = true)
+    ROW(MKDIRAT, "gyre_mkdirat", QUEUE_FILES, NULL, call_mkdirat, .has_path = true)
+    ROW(FTRUNCATE, "gyre_ftruncate", QUEUE_FILES, NULL, call_ftruncate)
+    ROW(FALLOCATE, "gyre_fallocate", QUEUE_FILES, NULL, call_fallocate)
+    ROW_ELSEWHERE(ACCEPT_MULTISHOT, accept_multishot_type)
+    ROW_ELSEWHERE(RECV_MULTISHOT, recv_multishot_type)
+
+  case GYRE_REQUEST_SEND_ZERO_COPY:
+  case GYRE_REQUEST_SPLICE:
+  case GYRE_REQUEST_SENDFILE:
+    break;
+
+  case GYRE_REQUEST_SEND_DATAGRAMS:
+  case GYRE_REQUEST_RECV_DATAGRAMS:
+    break;
+
+  case GYRE_REQUEST_CATCH_SIGNAL:
+  case GYRE_REQUEST_CHANNEL_RECEIVE:
+  case GYRE_REQUEST_RESOLVE:
+  case GYRE_REQUEST_CONNECT_HOST:
     break;
   }
   return NULL;

@@ -167,6 +167,25 @@ const struct request_type *request_type_of(const gyre_request *request) {
   case GYRE_REQUEST_OPENAT:       /* would not wait for a FIFO's other end */
   case GYRE_REQUEST_CLOSE:        /* would finish too late for an exec of the file */
   case GYRE_REQUEST_FSYNC: /* reports an error once, so one that a new ring repeats hides it */
+  case GYRE_REQUEST_RENAMEAT:
+  case GYRE_REQUEST_UNLINKAT:
+  case GYRE_REQUEST_MKDIRAT:
+  case GYRE_REQUEST_FTRUNCATE:
+  case GYRE_REQUEST_FALLOCATE:
+    break;
+
+  case GYRE_REQUEST_SEND_ZERO_COPY:
+    break;
+
+  case GYRE_REQUEST_SPLICE: /* no backend is offered these */
+  case GYRE_REQUEST_SENDFILE:
+  case GYRE_REQUEST_ACCEPT_MULTISHOT:
+  case GYRE_REQUEST_SEND_DATAGRAMS:
+  case GYRE_REQUEST_RECV_DATAGRAMS:
+  case GYRE_REQUEST_CATCH_SIGNAL:
+  case GYRE_REQUEST_CHANNEL_RECEIVE:
+  case GYRE_REQUEST_RESOLVE:
+  case GYRE_REQUEST_CONNECT_HOST:
     break;
   }
   return NULL;
