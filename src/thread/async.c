@@ -58,6 +58,7 @@ void asyncs_collect(gyre_loop *loop) {
     loop->thread.async_round.state = ROUND_FOLLOWS_JOBS;
   if (gyre_list_empty(&loop->thread.async_round.link))
     gyre_list_append(&loop->ready, &loop->thread.async_round.link);
+  mail_waiters_check(loop);
 }
 
 bool async_round_follows_jobs(const gyre_loop *loop) {

@@ -7,7 +7,6 @@
  */
 #include "state.h"
 
-#include <sched.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -16,27 +15,17 @@ int mailbox_open(gyre_loop *loop) {
   if (fd < 0)
     return -errno;
   loop->thread.mailbox.fd = fd;
+  if (!gyre_list_empty(&loop->thread.mail_waiters)) /* a fork may have cut a sender short */
+    atomic_store(&loop->thread.mailbox.has_mail, true);
   return 0;
 }
 
-/* `senders` has the fork epoch above its count, since the threads that a parent counted do not
- * exist in a child, while the child's own may send before its loop has noticed the fork. */
-static uint64_t own_senders(uint64_t senders) {
-  uint64_t none = fork_epoch() << 32;
-  return senders >> 32 == none >> 32 ? senders : none;
-}
-
 void mailbox_enter(struct mailbox *mailbox) {
-  uint64_t senders = atomic_load_explicit(&mailbox->senders, memory_order_relaxed);
-  while (!atomic_compare_exchange_weak(&mailbox->senders, &senders, own_senders(senders) + 1))
-    continue;
+  process_count_up(&mailbox->senders);
 }
 
 void mailbox_await_senders(const gyre_loop *loop) {
-  enum { YIELDS = 1000 }; /* a yield does not let a thread of lower priority run */
-  for (unsigned tries = 0; (uint32_t)own_senders(atomic_load(&loop->thread.mailbox.senders)) > 0;
-       tries++)
-    tries < YIELDS ? sched_yield() : usleep(50);
+  process_count_await_zero(&loop->thread.mailbox.senders);
 }
 
 void mailbox_close(gyre_loop *loop) {
@@ -54,7 +43,7 @@ void mailbox_wake_and_leave(struct mailbox *mailbox) {
     eventfd_write(mailbox->fd, 1);
     errno = saved;
   }
-  atomic_fetch_sub_explicit(&mailbox->senders, 1, memory_order_release);
+  process_count_down(&mailbox->senders);
 }
 
 struct mailbox *mailbox_put_job(gyre_job *job) {
@@ -85,6 +74,23 @@ bool mailbox_collect_jobs(gyre_loop *loop) {
       gyre_list_append(&loop->ready, link);
   }
   return found;
+}
+
+void mail_waiter_start(gyre_loop *loop, struct mail_waiter *waiter,
+                       void (*check)(gyre_loop *, struct mail_waiter *)) {
+  waiter->check = check;
+  gyre_list_append(&loop->thread.mail_waiters, &waiter->link);
+}
+
+void mail_waiter_stop(struct mail_waiter *waiter) {
+  gyre_list_remove(&waiter->link);
+}
+
+void mail_waiters_check(gyre_loop *loop) {
+  GYRE_LIST_EACH (link, &loop->thread.mail_waiters) {
+    struct mail_waiter *waiter = GYRE_CONTAINER_OF(link, struct mail_waiter, link);
+    waiter->check(loop, waiter);
+  }
 }
 
 void embedder_signal(gyre_loop *loop) {

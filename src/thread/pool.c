@@ -171,17 +171,7 @@ static void tell_follower(gyre_job *job, enum job_step step) {
     job->loop->thread.follow_job(job, step);
 }
 
-static void run_first_job(struct worker *self, gyre_link *queue) {
-  gyre_job *job = job_of(gyre_list_pop(queue));
-  self->runs_slow_job = queue == &pool.slow_queue;
-  self->job_state = job->source.state;
-  atomic_store_explicit(&self->job_loads, !self->runs_slow_job, memory_order_relaxed);
-  job->source.state = 0;
-  count_started(job, self);
-  ++*(self->runs_slow_job ? &pool.running_slow : &pool.running);
-  if (self->job_state & JOB_MAY_BLOCK)
-    blocker_begin(self);
-  call_worker_and_unlock();
+static void run_and_hand_back(struct worker *self, gyre_job *job) {
   tell_follower(job, JOB_STARTS);
   if (UNLIKELY(self->job_state & JOB_OBSERVED))
     observe_job_run(job);
@@ -193,6 +183,25 @@ static void run_first_job(struct worker *self, gyre_link *queue) {
   struct mailbox *mailbox = mailbox_put_job(job);
   drop_load(self);
   mailbox_wake_and_leave(mailbox);
+}
+
+static void run_first_job(struct worker *self, gyre_link *queue) {
+  gyre_job *job = job_of(gyre_list_pop(queue));
+  self->runs_slow_job = queue == &pool.slow_queue;
+  self->job_state = job->source.state;
+  atomic_store_explicit(&self->job_loads, !self->runs_slow_job, memory_order_relaxed);
+  job->source.state = 0;
+  count_started(job, self);
+  ++*(self->runs_slow_job ? &pool.running_slow : &pool.running);
+  if (self->job_state & JOB_MAY_BLOCK)
+    blocker_begin(self);
+  call_worker_and_unlock();
+  if (job->loop) {
+    run_and_hand_back(self, job);
+  } else {
+    job->run(job);
+    drop_load(self);
+  }
   lock_pool();
   if (!(self->job_state & JOB_MAY_BLOCK) || blocker_end(self))
     stop_counting(self);
@@ -300,7 +309,8 @@ int pool_submit(gyre_job *job, unsigned flags) {
 }
 
 int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
-  live_own(&job->loop->observe.live);
+  if (job->loop)
+    live_own(&job->loop->observe.live);
   lock_pool();
   /* A job may wait for those that it submits itself. */
   bool postpones = pool.closers > 0 && !this_worker;
@@ -315,7 +325,7 @@ int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
                        : flags & GYRE_JOB_BRIEF ? JOB_BRIEF
                                                 : 0) |
                       (flags & (GYRE_JOB_SLOW | GYRE_JOB_MAY_BLOCK) ? JOB_MAY_BLOCK : 0);
-  if (is_observed(job->loop))
+  if (job->loop && is_observed(job->loop))
     job->source.state |= JOB_OBSERVED;
   count_queued(job);
   gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);

@@ -12,9 +12,12 @@ static struct live_pool *counts_of(const gyre_job *job) {
 }
 
 void count_queued(gyre_job *job) {
+  pool.queued++;
+  if (!job->loop)
+    return;
   struct live_pool *counts = counts_of(job);
   uint64_t number = counts->submitted;
-  if (++pool.queued > counts->queued_max)
+  if (pool.queued > counts->queued_max)
     store_word(&counts->queued_max, pool.queued);
   store_word(&counts->submitted, number + 1);
   if (number < FIRST_JOBS || number % JOBS_PER_SAMPLE == 0 || (job->source.state & JOB_OBSERVED)) {
@@ -27,13 +30,16 @@ void count_queued(gyre_job *job) {
 
 void count_withdrawn(const gyre_job *job) {
   pool.queued--;
-  store_word(&counts_of(job)->withdrawn, counts_of(job)->withdrawn + 1);
+  if (job->loop)
+    store_word(&counts_of(job)->withdrawn, counts_of(job)->withdrawn + 1);
 }
 
 void count_started(gyre_job *job, const struct worker *worker) {
+  pool.queued--;
+  if (!job->loop)
+    return;
   struct live_pool *counts = counts_of(job);
   uint64_t *started = &counts->lanes[worker->lane].started;
-  pool.queued--;
   store_word(started, *started + 1);
   if (pool.thread_count > pool.size)
     store_word(&counts->threads, pool.thread_count);

@@ -3,6 +3,7 @@
 #define GYRE_THREAD_H
 
 #include "base/base.h"
+#include "base/process_count.h"
 
 #include <stdatomic.h>
 
@@ -11,10 +12,16 @@ struct mailbox {
   char before[64];
   _Atomic(gyre_link *) finished_jobs; /* a stack, linked through `next` */
   atomic_bool has_mail;
-  atomic_bool asleep;       /* a sender must write to `fd` */
-  _Atomic uint64_t senders; /* threads that may still touch the loop: see mailbox.c */
+  atomic_bool asleep;    /* a sender must write to `fd` */
+  process_count senders; /* threads that may still touch the loop */
   int fd;
   char after[64];
+};
+
+/* Part of the loop that other threads leave something for, before they wake the mailbox. */
+struct mail_waiter {
+  gyre_link link;
+  void (*check)(gyre_loop *loop, struct mail_waiter *waiter); /* after any mail. No user code */
 };
 
 enum job_step { JOB_STARTS, JOB_RAN, JOB_DROPPED };
@@ -37,6 +44,7 @@ struct thread_state {
   /* Cancels a job that began elsewhere, or returns false. NULL until there is one. */
   bool (*cancel_elsewhere)(gyre_loop *loop, gyre_job *job);
   size_t pooled; /* jobs and operations that the pool has not handed back */
+  gyre_link mail_waiters;
   gyre_link asyncs;
   gyre_link asyncs_in_round;
   gyre_source async_round; /* stands for all wake-ups on the ready queue */
@@ -48,6 +56,7 @@ struct thread_state {
 };
 
 /* pool.c */
+/* A job without a loop is not handed back, and its `run` may free it. */
 int pool_submit(gyre_job *job, unsigned flags);
 /* Tries to hand the job off to a worker on `cpu`. Without an error it is submitted in any case. */
 enum { NO_CPU = -1, POOL_HANDED_OFF = 1, POOL_CANNOT_BIND = 2 };
@@ -86,6 +95,10 @@ struct mailbox *mailbox_put_job(gyre_job *job);
 /* Moves finished jobs to the ready queue, and returns whether there were any. The job inside an
  * operation is called back at once instead. */
 bool mailbox_collect_jobs(gyre_loop *loop);
+void mail_waiter_start(gyre_loop *loop, struct mail_waiter *waiter,
+                       void (*check)(gyre_loop *, struct mail_waiter *));
+void mail_waiter_stop(struct mail_waiter *waiter);
+void mail_waiters_check(gyre_loop *loop);
 void embedder_signal(gyre_loop *loop);
 
 /* async.c */
