@@ -34,7 +34,8 @@ typedef struct gyre_loop gyre_loop;
 
 GYRE_API const char *gyre_version(void);
 
-/* Why this thread's last gyre_loop_create, gyre_loop_fork or gyre_run failed, as a sentence. */
+/* Why this thread's last gyre_loop_create, gyre_loop_fork, gyre_run or gyre_listen failed, as a
+ * sentence. It also tells why gyre_catch_signal refused a signal. */
 GYRE_API const char *gyre_last_error(void);
 
 /* Replaces realloc and free for the whole library. Call it before anything else. */

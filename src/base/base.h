@@ -121,6 +121,7 @@ enum process_lock {
   SEGMENT_LOCK,
   TRACE_LOCK,
   CLOSED_RINGS_LOCK,
+  SIGNALS_LOCK,
   PROCESS_LOCKS
 };
 

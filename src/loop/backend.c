@@ -65,6 +65,7 @@ static void leave_parent(gyre_loop *loop) {
   file_jobs_leave_parent(loop);
   detach_backend(loop);
   mailbox_collect_jobs(loop);
+  lookups_leave_parent(loop);
   files_forget_pool(loop);
   loop->unfinished -= loop->thread.pooled;
   loop->thread.pooled = 0;

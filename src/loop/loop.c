@@ -16,6 +16,7 @@ static void init_state(gyre_loop *loop) {
       &loop->ready_last,
       &loop->dispatching,
       &loop->thread.asyncs,
+      &loop->thread.mail_waiters,
       &loop->ops.files_queued,
       &loop->ops.files_in_flight,
       &loop->ops.typeless_reads,

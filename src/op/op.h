@@ -10,6 +10,7 @@
 
 #include "fd/fd.h"
 #include "observe/live.h"
+#include "thread/thread.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -156,6 +157,14 @@ struct route_memo {
 #define EMPTY_ROUTE_MEMO                                                                           \
   { .fd = -1 }
 
+/* A loop's entry in the list that the signal handler walks. */
+struct signal_catcher {
+  _Atomic(struct signal_catcher *) next;
+  _Atomic uint64_t caught; /* a bit for each signal. It is listed while this is not 0 */
+  atomic_bool is_signalled;
+  struct mail_waiter waiter;
+};
+
 struct op_state {
   gyre_link typeless_reads; /* streams that wait to read a file without a type */
   size_t in_flight;         /* requests that the backend holds */
@@ -163,6 +172,7 @@ struct op_state {
   gyre_link files_in_flight;
   size_t files_in_flight_count;
   struct file_jobs jobs;
+  struct signal_catcher signals;
   struct fd_ops without_fd; /* lists the operations that have none */
   char *received;           /* the bytes of a multishot receive's callback; made on first use */
   bool released; /* the ready queue may hold operations that must precede the close phase */
@@ -227,6 +237,13 @@ void multishot_wake(gyre_loop *loop, gyre_op *op);
 /* For one that the poll phase has reached. False if there is nothing to call back. */
 bool multishot_take(gyre_loop *loop, gyre_op *op);
 extern const struct op_type accept_multishot_type, recv_multishot_type;
+
+/* Each in the file of its name. */
+extern const struct op_type catch_signal_type, channel_receive_type, resolve_type,
+    connect_host_type;
+
+/* lookup.c: in a forked child, cancels those that the parent's workers have. */
+void lookups_leave_parent(gyre_loop *loop);
 
 /* fd_ops.c */
 void fd_ops_init(struct fd_ops *ops, int fd);

@@ -169,11 +169,10 @@ const struct op_type *op_type_of(const gyre_request *request) {
   case GYRE_REQUEST_RECV_DATAGRAMS:
     break;
 
-  case GYRE_REQUEST_CATCH_SIGNAL:
-  case GYRE_REQUEST_CHANNEL_RECEIVE:
-  case GYRE_REQUEST_RESOLVE:
-  case GYRE_REQUEST_CONNECT_HOST:
-    break;
+    ROW_ELSEWHERE(CATCH_SIGNAL, catch_signal_type)
+    ROW_ELSEWHERE(CHANNEL_RECEIVE, channel_receive_type)
+    ROW_ELSEWHERE(RESOLVE, resolve_type)
+    ROW_ELSEWHERE(CONNECT_HOST, connect_host_type)
   }
   return NULL;
 }
