@@ -464,8 +464,10 @@ enum { GYRE_PREVIOUS_FD = -0x10000 };
  *   gyre_fsync(loop, gyre_after(&write, &sync), fd, true, on_sync);
  *
  * It begins after the callback of `previous`. If that fails, or writes less than it was given, the
- * rest of the chain is cancelled, except that a gyre_close still closes its fd. The start gives
- * -ENOENT unless `previous` is active, and -EBUSY if it has a successor. NULL chains nothing.
+ * rest of the chain is cancelled, except that a gyre_close still closes its fd. Callbacks come in
+ * order, but one that is itself cancelled while it waits, or whose fd is released, calls back at
+ * once. The start gives -ENOENT unless `previous` is active, and -EBUSY if it has a successor. A
+ * `previous` of NULL chains nothing.
  */
 GYRE_API gyre_op *gyre_after(gyre_op *previous, gyre_op *op);
 

@@ -24,18 +24,20 @@ layer_sources = {
     'multishot',
     'op',
     'queue',
+    'registered',
     'send_datagrams',
     'send_merge',
     'socket_calls',
     'stream',
     'stream_calls',
+    'transfer',
     'types',
   ],
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }
 ring_sources = [
-  'backend', 'buffers', 'closed', 'queue', 'request', 'send_batch', 'setup', 'teardown', 'types',
-  'watch', 'workers',
+  'backend', 'buffers', 'closed', 'queue', 'registered', 'request', 'send_batch', 'setup',
+  'teardown', 'types', 'watch', 'workers',
 ]
 
 core_sources = []

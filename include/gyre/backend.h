@@ -58,7 +58,7 @@ typedef struct gyre_batched_send {
   ssize_t result;
 } gyre_batched_send;
 
-enum { GYRE_PROVIDED_BUFFERS_MAX = 16384 };
+enum { GYRE_PROVIDED_BUFFERS_MAX = 16384, GYRE_REGISTERED_BUFFERS_MAX = 64 };
 
 /* The loop, as a backend sees it. These may be called from inside any entry point. */
 typedef struct gyre_host gyre_host;
@@ -156,6 +156,10 @@ typedef struct gyre_backend_type {
   /* Version 3, optional. Asked at the end of gyre_release_fd: whether the kernel still holds the
    * file for work that was beyond the reach of a cancel. */
   bool (*holds_fd)(gyre_backend *backend, int fd);
+
+  /* Version 4, optional. The memory may be pinned, until another call for this index. That has a
+   * `length` of 0. Transfers must work whether or not it is. */
+  void (*register_buffer)(gyre_backend *backend, unsigned index, void *memory, size_t length);
 } gyre_backend_type;
 
 /* A backend built as a shared object defines this. */

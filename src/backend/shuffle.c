@@ -106,6 +106,13 @@ static bool shuffle_holds_fd(gyre_backend *backend, int fd) {
   return inner->type->holds_fd && inner->type->holds_fd(inner, fd);
 }
 
+static void shuffle_register_buffer(gyre_backend *backend, unsigned index, void *memory,
+                                    size_t length) {
+  gyre_backend *inner = shuffle_of(backend)->inner;
+  if (inner->type->register_buffer)
+    inner->type->register_buffer(inner, index, memory, length);
+}
+
 static int shuffle_pollable_fd(gyre_backend *backend) {
   gyre_backend *inner = shuffle_of(backend)->inner;
   return inner->type->pollable_fd(inner);
@@ -198,4 +205,5 @@ const gyre_backend_type shuffle_backend = {
     .arrange = shuffle_arrange,
     .limit = shuffle_limit,
     .holds_fd = shuffle_holds_fd,
+    .register_buffer = shuffle_register_buffer,
 };

@@ -98,6 +98,7 @@ int attach_backend(gyre_loop *loop) {
   if (!error && type == &ring_backend)
     ring_note_own_fds(loop->backend.main, loop->fds.side_fd, loop->thread.mailbox.fd);
   if (!error) {
+    registered_buffers_announce(loop);
     live_describe_backend(loop);
     return 0;
   }

@@ -64,6 +64,7 @@ static void free_loop(gyre_loop *loop) {
   socket_buffers_free(loop);
   fds_free(loop);
   gyre_free(loop->ops.received);
+  gyre_free(loop->ops.registered);
   gyre_free(loop->backend.wanted);
   gyre_free(loop);
 }

@@ -2,7 +2,8 @@
  * Chains. The loop begins each operation as its predecessor calls back, so a chain may mix the
  * kernel's caches, the backend and the pool.
  *
- * An operation that waits is listed with its fd, where a release or a deadline finds it.
+ * An operation that waits is listed with its fd, where a release or a deadline finds it. One behind
+ * a failure has a `cancel_result` of -ECANCELED, and still waits for its turn to call back.
  */
 #include "state.h"
 
@@ -51,49 +52,38 @@ void chain_add(gyre_loop *loop, gyre_op *previous, gyre_op *op) {
     pass_fd(loop, op, previous->request.fd);
 }
 
-/* Cancels all that follow, but keeps each close that has an fd or will get one. */
-static void cancel_behind(gyre_loop *loop, gyre_op *previous, bool fd_will_come) {
-  gyre_op *op = previous->chained;
-  previous->chained = NULL;
-  for (gyre_op *next; op; op = next) {
-    next = op->chained;
-    op->chained = NULL;
-    if (op->request.kind == GYRE_REQUEST_CLOSE &&
-        (fd_will_come || op->request.fd != GYRE_PREVIOUS_FD)) {
-      link_behind(previous, op);
-      previous = op;
-    } else {
-      fd_will_come &= !makes_fd(op);
-      op_finish(loop, op, -ECANCELED);
-    }
-  }
-}
-
 void chain_cancel(gyre_loop *loop, gyre_op *op, bool ends_close) {
-  gyre_op *previous = predecessor_of(op);
   if (op->request.kind == GYRE_REQUEST_CLOSE && !ends_close)
     return;
-  previous->chained = op->chained;
-  op->chained = NULL;
+  gyre_op *previous = predecessor_of(op), *next = op->chained;
+  previous->chained = op->chained = NULL;
   op_finish(loop, op, -ECANCELED);
-  cancel_behind(loop, previous, !makes_fd(op));
+  if (!next)
+    return;
+  link_behind(previous, next);
+  if (!next->cancel_result)
+    next->cancel_result = -ECANCELED;
+  if (makes_fd(op))
+    pass_fd(loop, next, -1);
 }
 
 static bool has_failed(const gyre_op *op) {
   const struct op_type *type = op_type_of(&op->request);
-  return op->result < 0 ||
+  return op->result < 0 || op->cancel_result == -ECANCELED ||
          (type->whole_result && (size_t)op->result < type->whole_result(&op->request));
 }
 
 void chain_continue(gyre_loop *loop, gyre_op *op) {
-  if (has_failed(op))
-    cancel_behind(loop, op, false);
-  else if (makes_fd(op))
-    pass_fd(loop, op->chained, (int)op->result);
   gyre_op *next = op->chained;
   op->chained = NULL;
-  if (next)
+  if (has_failed(op))
+    next->cancel_result = -ECANCELED;
+  if (makes_fd(op))
+    pass_fd(loop, next, op->result < 0 ? -1 : (int)op->result);
+  if (!next->cancel_result || (next->request.kind == GYRE_REQUEST_CLOSE && next->request.fd >= 0))
     op_begin_late(loop, next);
+  else
+    op_finish(loop, next, -ECANCELED);
 }
 
 static void cancel_if_orphaned(gyre_loop *loop, gyre_op *op) {

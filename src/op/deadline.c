@@ -14,7 +14,7 @@ static void mark_if_overdue(gyre_loop *loop, gyre_op *op) {
 }
 
 static void cancel_if_marked(gyre_loop *loop, gyre_op *op) {
-  if (op->cancel_result)
+  if (op->cancel_result == -ETIMEDOUT)
     gyre_cancel(loop, op);
 }
 

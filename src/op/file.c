@@ -16,7 +16,14 @@ static void run_on_worker(gyre_job *job) {
 static void finish_routed(gyre_loop *loop, gyre_job *job, int status) {
   (void)status;
   gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
-  file_finish(loop, op, op->result);
+  struct stream *stream = stream_of(loop, op);
+  if (op->request.kind == GYRE_REQUEST_WRITEV && op->result >= 0 && !(op->progress & OP_POOLED) &&
+      (size_t)op->result < transfer_size(&op->request))
+    route_to_pool(loop, op); /* for what a backend has left */
+  else if (stream)
+    stream_finish(loop, stream, op->result);
+  else
+    file_finish(loop, op, op->result);
 }
 
 static bool close_is_quick(int fd) {
@@ -67,6 +74,8 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     release_and_close(loop, op);
     return;
   }
+  if (op_type_of(&op->request)->access != ACCESS_READS)
+    ops->direct_until_ns = 0;
   if (ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
     op_finish(loop, op, ops->cut_write_error);
     return;
@@ -96,6 +105,31 @@ static bool is_first_on_fd(const gyre_loop *loop, const gyre_op *op) {
   return fd_ops_at(loop, op->request.fd)->files.next == &op->fd_link;
 }
 
+static bool takes_route(mode_t type) {
+  return type == S_IFREG || type == S_IFDIR || type == S_IFBLK;
+}
+
+/* Looking at the file takes three syscalls, which cost half as much as an O_DIRECT read. So a look
+ * serves the fd's reads for a while. A stale fact changes where a read is made, never its result.
+ */
+enum { DIRECT_FACTS_NS = NS_PER_MS };
+
+/* The fd's memo, or NULL unless this is such a read. */
+static struct route_memo *memo_for_direct(gyre_loop *loop, const gyre_op *op) {
+  struct fd_ops *ops = fd_ops_of(loop, op);
+  if (op->request.offset < 0 || op_type_of(&op->request)->access != ACCESS_READS)
+    return NULL;
+  if (loop->fs.refusal == REASON_DIRECT_IO) {
+    ops->direct = (struct route_memo)EMPTY_ROUTE_MEMO;
+    ops->direct_until_ns = gyre_clock_ns() + DIRECT_FACTS_NS;
+  } else if (!ops->direct_until_ns || gyre_clock_ns() >= ops->direct_until_ns) {
+    ops->direct_until_ns = 0;
+    return NULL;
+  }
+  loop->fs.refusal = REASON_DIRECT_IO;
+  return &ops->direct;
+}
+
 static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   struct stream *stream = stream_of(loop, op);
   if (stream && stream->first && stream->first != op) {
@@ -104,19 +138,25 @@ static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo)
   }
   route_begin(loop, &op->request);
   bool must_follow = stream && !is_first_on_fd(loop, op);
-  ssize_t result = must_follow ? WOULD_BLOCK : route_try_inline(loop, &op->request);
+  struct route_memo *direct = memo_for_direct(loop, op);
+  ssize_t result = must_follow || direct ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {
     route_count(loop, op, ROUTE_INLINE, reason_for_answer(loop));
     file_finish(loop, op, result);
     return;
   }
-  op_set_reason(op, must_follow && op->request.kind == GYRE_REQUEST_READ ? REASON_FD_IN_USE
-                                                                         : loop->fs.refusal);
-  mode_t type = stream ? file_type(op->request.fd) : S_IFREG;
-  if (type == S_IFREG || type == S_IFDIR || type == S_IFBLK)
-    route_to_backend(loop, op, memo);
+  if (!direct)
+    direct = memo_for_direct(loop, op);
+  bool reads = op_type_of(&op->request)->access == ACCESS_READS;
+  op_set_reason(op, must_follow && reads ? REASON_FD_IN_USE : loop->fs.refusal);
+  if (stream) {
+    stream->first = op;
+    stream->type = file_type(op->request.fd);
+  }
+  if (!stream || takes_route(stream->type))
+    route_to_backend(loop, op, direct ? direct : memo);
   else
-    stream_start(loop, stream, op, type);
+    stream_start(loop, stream, op);
 }
 
 void files_flush(gyre_loop *loop) {
@@ -141,19 +181,34 @@ void file_cancel(gyre_loop *loop, gyre_op *op) {
     gyre_list_remove(&op->source.link);
     struct stream *stream = stream_of(loop, op);
     if (stream && stream->first == op)
-      stream_cancel(loop, stream);
+      stream_finish(loop, stream, -ECANCELED);
     else
       file_finish(loop, op, -ECANCELED);
   }
 }
 
-static void forget_pool(gyre_loop *loop, struct fd_ops *ops) {
-  /* A write that has begun is the parent's to finish too, or its bytes would be doubled. */
-  gyre_op *begun = ops->stream_writes.done > 0 ? ops->stream_writes.first : NULL;
-  if (begun && !(begun->progress & OP_POOLED)) {
-    begun->progress |= OP_POOLED;
-    loop->thread.pooled++;
+static void leave_to_parent(gyre_loop *loop, gyre_op *op) {
+  loop->thread.pooled += !(op->progress & OP_POOLED);
+  op->progress |= OP_POOLED;
+}
+
+/* A write that has begun is the parent's to finish too, or its bytes would be doubled. So is what
+ * waits for the position of a file that the parent's pool is using. */
+static void forget_stream(gyre_loop *loop, struct stream *stream) {
+  if (stream->done > 0)
+    leave_to_parent(loop, stream->first);
+  if (stream->first && takes_route(stream->type)) {
+    if (!(stream->first->progress & OP_POOLED))
+      gyre_list_remove(&stream->first->source.link);
+    leave_to_parent(loop, stream->first);
+    for (gyre_link *link; (link = gyre_list_pop(&stream->behind));)
+      leave_to_parent(loop, GYRE_CONTAINER_OF(link, gyre_op, source.link));
   }
+}
+
+static void forget_pool(gyre_loop *loop, struct fd_ops *ops) {
+  forget_stream(loop, &ops->stream_reads);
+  forget_stream(loop, &ops->stream_writes);
   GYRE_LIST_EACH (link, &ops->files)
     if (op_of_fd_link(link)->progress & OP_POOLED)
       leave_fd(loop, op_of_fd_link(link));

@@ -40,9 +40,9 @@ static bool is_transfer(const gyre_request *request) {
   return access_of(request) == ACCESS_READS || access_of(request) == ACCESS_WRITES;
 }
 
-/* A call that the loop knows nothing about, such as ftruncate. */
+/* A call that the loop knows nothing about, or one that changes the file's size. */
 static bool is_barrier(const gyre_request *request) {
-  return request->kind == 0;
+  return request->kind == 0 || access_of(request) == ACCESS_RESIZES;
 }
 
 /* ---- Carriers ---- */

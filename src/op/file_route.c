@@ -60,8 +60,9 @@ enum { HAND_OFF_MAX_BYTES = 128 << 10 };
 submit_fn submitter_of(const gyre_request *request, bool is_direct) {
   const struct op_type *type = op_type_of(request);
   enum data_access access = type ? type->access : ACCESS_NONE;
-  bool is_short = access == ACCESS_NONE || (access != ACCESS_SYNCS && !is_direct &&
-                                            transfer_size(request) <= HAND_OFF_MAX_BYTES);
+  bool is_short =
+      access == ACCESS_NONE || ((access == ACCESS_READS || access == ACCESS_WRITES) && !is_direct &&
+                                transfer_size(request) <= HAND_OFF_MAX_BYTES);
   return is_short ? hand_off_submit : pool_submit;
 }
 
@@ -133,7 +134,10 @@ void route_to_backend(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
 /* A kernel worker raises no SIGXFSZ, and a job may have to write every byte. A write at an offset
  * can be made again. */
 static bool must_repeat(const gyre_request *request, ssize_t result) {
-  return op_type_of(request)->access == ACCESS_WRITES && request->offset >= 0 &&
+  enum data_access access = op_type_of(request)->access;
+  if (access == ACCESS_RESIZES)
+    return result == -EFBIG;
+  return access == ACCESS_WRITES && request->offset >= 0 &&
          (request->file_facts & (GYRE_FILE_REGULAR | GYRE_FILE_APPEND)) == GYRE_FILE_REGULAR &&
          (result == -EFBIG || (result >= 0 && (size_t)result < transfer_size(request)));
 }

@@ -127,9 +127,12 @@ static void end(gyre_loop *loop, gyre_op *op) {
 }
 
 void op_dispatch(gyre_loop *loop, gyre_op *op) {
+  ssize_t result = op->result;
   if (op->progress & OP_FINISHED)
     end(loop, op);
-  op->callback(loop, op, op->result);
+  else
+    op->result = 0; /* which is no progress that a cancel should report */
+  op->callback(loop, op, result);
 }
 
 static unsigned first_version_with(int kind) {

@@ -37,7 +37,7 @@ static inline uint32_t events_after_wakes(int awaited, unsigned futile_wakes) {
 /* A kind in QUEUE_OTHERS runs itself, through its `begin` and `cancel`. */
 enum op_queue_kind { QUEUE_READING, QUEUE_WRITING, QUEUE_POLLS, QUEUE_FILES, QUEUE_OTHERS };
 
-enum data_access { ACCESS_NONE, ACCESS_READS, ACCESS_WRITES, ACCESS_SYNCS };
+enum data_access { ACCESS_NONE, ACCESS_READS, ACCESS_WRITES, ACCESS_SYNCS, ACCESS_RESIZES };
 
 /* One kind of operation: a row of types.c. */
 struct op_type {
@@ -96,7 +96,7 @@ struct op_queue {
   uint8_t futile_wakes; /* in a row, after which its call would still have blocked */
 };
 
-/* The reads, or the writes, of a stream. */
+/* The reads, or the writes, at a file's position. */
 struct stream {
   gyre_op *first;     /* under way */
   gyre_link behind;   /* through their `source.link` */
@@ -107,6 +107,26 @@ struct stream {
   int flags; /* of the fd, when the operation started */
   bool waits_ready;
   uint8_t futile_wakes;
+};
+
+/* The facts of the last fd that took the route. They hold until user code runs. */
+struct route_memo {
+  int fd;
+  enum data_access access;
+  unsigned facts;
+  uint64_t size;
+  bool is_allowed; /* by the sandbox */
+};
+#define EMPTY_ROUTE_MEMO                                                                           \
+  { .fd = -1 }
+
+/* What the next call of a read or a write moves. It may point into itself. */
+struct transfer {
+  int fd;
+  bool reads;
+  const struct iovec *iov;
+  size_t count, length;
+  struct iovec single;
 };
 
 /* The operations of one fd. */
@@ -126,7 +146,10 @@ struct fd_ops {
   const gyre_op *cut_send, *cut_write;
   int cut_write_error;
   gyre_timer send_retry; /* stands in for readiness, where that says nothing */
-  gyre_op *closer;       /* waits for `files` to empty */
+  /* What O_DIRECT reads go by, until that time: see file.c. */
+  struct route_memo direct;
+  uint64_t direct_until_ns;
+  gyre_op *closer; /* waits for `files` to empty */
   /* The sends that are leaving as one sendmsg. */
   gyre_op merged;
   size_t merged_count;
@@ -145,17 +168,6 @@ struct file_jobs {
   struct process_hook exit_hook;
 };
 
-/* The facts of the last fd that took the route. They hold until user code runs. */
-struct route_memo {
-  int fd;
-  enum data_access access;
-  unsigned facts;
-  uint64_t size;
-  bool is_allowed; /* by the sandbox */
-};
-#define EMPTY_ROUTE_MEMO                                                                           \
-  { .fd = -1 }
-
 struct op_state {
   gyre_link typeless_reads; /* streams that wait to read a file without a type */
   size_t in_flight;         /* requests that the backend holds */
@@ -165,6 +177,7 @@ struct op_state {
   struct file_jobs jobs;
   struct fd_ops without_fd; /* lists the operations that have none */
   char *received;           /* the bytes of a multishot receive's callback; made on first use */
+  struct iovec *registered; /* GYRE_REGISTERED_BUFFERS_MAX of them; made on first use */
   bool released; /* the ready queue may hold operations that must precede the close phase */
 };
 
@@ -276,22 +289,32 @@ ssize_t try_waitid(gyre_loop *loop, gyre_request *request);
 /* For an operation of the reading queue that would block: WOULD_BLOCK, unless that is for ever. */
 ssize_t try_after_shutdown(gyre_loop *loop, gyre_request *request);
 
+/* transfer.c. `done` bytes of the request have moved. */
+void transfer_init(struct transfer *transfer, const gyre_request *request, size_t done);
+/* One blocking call, on any fd for the same file. An offset of -1 means the position. */
+ssize_t transfer_call(const struct transfer *transfer, int fd, int64_t offset);
+/* Gives the size of the whole request, or an error. */
+ssize_t transfer_all(const gyre_request *request, size_t done);
+
+/* registered.c: tells a new backend of the buffers. */
+void registered_buffers_announce(gyre_loop *loop);
+
 /* stream_calls.c, for the stream's first operation. Beside WOULD_BLOCK, a try may ask for the
  * blocking call to be made elsewhere. */
 #define NEEDS_WORKER (WOULD_BLOCK + 1) /* it is sure to end */
 #define NEEDS_THREAD (WOULD_BLOCK + 2) /* it may not */
 ssize_t stream_try_call(gyre_loop *loop, const struct stream *stream);
-ssize_t stream_blocking_call(const gyre_request *request);
+ssize_t stream_blocking_call(const gyre_request *request, size_t done);
 /* How long the blocking call would wait, or -1. */
 int64_t stream_timeout_ns(const struct stream *stream);
 
 /* stream.c: NULL unless it is a read or a write at the position. */
 struct stream *stream_of(const gyre_loop *loop, const gyre_op *op);
-void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op, mode_t type);
+void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op);
 uint32_t stream_interest(const struct stream *stream);
 void stream_report(gyre_loop *loop, struct stream *stream, int events);
 /* These are for its first operation. When that leaves, the next flush starts the second. */
-void stream_cancel(gyre_loop *loop, struct stream *stream);
+void stream_finish(gyre_loop *loop, struct stream *stream, ssize_t result);
 /* A signalfd is ready only for the thread that has the signal. Any other that polls its epoll set
  * drops the event, so the loop's thread has to look for itself. */
 void streams_poll_typeless(gyre_loop *loop);

@@ -1,23 +1,31 @@
 /*
- * gyre_read and gyre_write on a stream: any file that is not regular, a directory or a disk.
+ * Reads and writes at a file's position. Each direction runs one operation at a time.
  *
- * Each direction runs one operation at a time. It makes calls that do not wait, and the loop does
- * the waiting that the blocking syscall would have done. So a cancel always reaches it.
+ * That of a regular file, a directory or a disk takes the route. Any other makes calls that do not
+ * wait, and the loop does the waiting that the blocking syscall would have done. So a cancel always
+ * reaches it.
  */
 #include "state.h"
 
 #include <poll.h>
 
+static enum data_access access_of(const gyre_op *op) {
+  return op_type_of(&op->request)->access;
+}
+
 static int awaited_by(const struct stream *stream) {
-  return stream->first->request.kind == GYRE_REQUEST_READ ? GYRE_IN : GYRE_OUT;
+  return access_of(stream->first) == ACCESS_READS ? GYRE_IN : GYRE_OUT;
+}
+
+static bool writes_every_byte(const struct stream *stream) {
+  return stream->first->request.kind == GYRE_REQUEST_WRITEV;
 }
 
 struct stream *stream_of(const gyre_loop *loop, const gyre_op *op) {
-  int kind = op->request.kind;
-  if (op->request.offset >= 0 || (kind != GYRE_REQUEST_READ && kind != GYRE_REQUEST_WRITE))
+  if (op->request.offset >= 0 || (access_of(op) != ACCESS_READS && access_of(op) != ACCESS_WRITES))
     return NULL;
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
-  return kind == GYRE_REQUEST_READ ? &ops->stream_reads : &ops->stream_writes;
+  return access_of(op) == ACCESS_READS ? &ops->stream_reads : &ops->stream_writes;
 }
 
 static bool reads_typeless(const struct stream *stream) {
@@ -45,17 +53,21 @@ void stream_leave(gyre_loop *loop, struct stream *stream) {
 
 /* Whether a later write might succeed after one that ended early with this, and so leave a gap. */
 static bool leaves_gap(const struct stream *stream, ssize_t error) {
-  return stream->first->request.kind == GYRE_REQUEST_WRITE &&
-         (error == -EAGAIN || error == -ENOMEM || error == -ENOBUFS ||
-          (error == -ECANCELED && stream->done > 0));
+  if (error >= 0 || awaited_by(stream) == GYRE_IN)
+    return false;
+  if (error == -ECANCELED)
+    return stream->done > 0;
+  return writes_every_byte(stream) || error == -EAGAIN || error == -ENOMEM || error == -ENOBUFS;
 }
 
-/* As in the syscall, a count of bytes that have moved goes before any error. */
-static void finish(gyre_loop *loop, struct stream *stream, ssize_t result) {
+/* As in the syscall, a count of bytes that have moved goes before an error, unless all had to. */
+void stream_finish(gyre_loop *loop, struct stream *stream, ssize_t result) {
   gyre_op *op = stream->first;
   struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
   bool is_cut = leaves_gap(stream, result);
-  file_finish(loop, op, stream->done > 0 ? (ssize_t)stream->done : result);
+  bool gives_count =
+      stream->done > 0 && (result >= 0 || result == -ECANCELED || !writes_every_byte(stream));
+  file_finish(loop, op, gives_count ? (ssize_t)stream->done : result);
   if (!is_cut)
     return;
   ops->cut_write = op;
@@ -67,10 +79,6 @@ static void finish(gyre_loop *loop, struct stream *stream, ssize_t result) {
       file_finish(loop, later, result);
     }
   }
-}
-
-void stream_cancel(gyre_loop *loop, struct stream *stream) {
-  finish(loop, stream, -ECANCELED);
 }
 
 /* ---- Waiting ---- */
@@ -96,7 +104,7 @@ static void wait_until_ready(gyre_loop *loop, struct stream *stream, bool has_mo
       op_timer_start(loop, &stream->timeout, (uint64_t)timeout_ns, on_timeout);
   }
   if (has_timed_out(stream)) {
-    finish(loop, stream, stream->type == S_IFSOCK ? -EAGAIN : 0);
+    stream_finish(loop, stream, stream->type == S_IFSOCK ? -EAGAIN : 0);
     return;
   }
   if (has_moved)
@@ -117,7 +125,7 @@ void stream_report(gyre_loop *loop, struct stream *stream, int events) {
   if (!stream->waits_ready)
     return;
   if (events < 0) {
-    finish(loop, stream, events);
+    stream_finish(loop, stream, events);
   } else if (events & (awaited_by(stream) | GYRE_ERR | GYRE_HUP)) {
     stream->futile_wakes += stream->futile_wakes < FUTILE_WAKES_MAX;
     step(loop, stream);
@@ -137,28 +145,28 @@ void streams_poll_typeless(gyre_loop *loop) {
 
 /* ---- Calls ---- */
 
-/* The request is kept to what is left of a write. */
 static void take_result(gyre_loop *loop, struct stream *stream, ssize_t result) {
-  gyre_op *op = stream->first;
-  gyre_request *request = &op->request;
-  if (result > 0 && request->kind == GYRE_REQUEST_WRITE) {
+  const gyre_op *op = stream->first;
+  bool waits = !(stream->flags & O_NONBLOCK) || writes_every_byte(stream);
+  if (result == -EAGAIN && writes_every_byte(stream))
+    result = WOULD_BLOCK;
+  if (result > 0 && awaited_by(stream) == GYRE_OUT)
     stream->done += (size_t)result;
-    request->bytes = (const char *)request->bytes + result;
-    request->length -= (size_t)result;
-  }
-  if (result != WOULD_BLOCK && (result <= 0 || stream->done == 0 || request->length == 0))
-    finish(loop, stream, result);
-  else if (result > 0 && (stream->flags & O_NONBLOCK))
-    finish(loop, stream, -EAGAIN);
+  if (result != WOULD_BLOCK &&
+      (result <= 0 || stream->done == 0 || stream->done == transfer_size(&op->request)))
+    stream_finish(loop, stream, result);
+  else if (result > 0 && !waits)
+    stream_finish(loop, stream, -EAGAIN);
   else if (op->progress & OP_CANCELLED)
-    stream_cancel(loop, stream);
+    stream_finish(loop, stream, -ECANCELED);
   else
     wait_until_ready(loop, stream, result > 0);
 }
 
+/* `result` comes in as the bytes that have moved. */
 static void run_blocking_call(gyre_job *job) {
   gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
-  op->result = stream_blocking_call(&op->request);
+  op->result = stream_blocking_call(&op->request, (size_t)op->result);
 }
 
 static void on_call_returned(gyre_loop *loop, gyre_job *job, int status) {
@@ -200,15 +208,14 @@ static void step(gyre_loop *loop, struct stream *stream) {
     return;
   }
   op_set_reason(stream->first, REASON_SPECIAL_FILE);
+  stream->first->result = (ssize_t)stream->done;
   if (result == NEEDS_WORKER || !start_thread(loop, stream->first))
     route_to_pool(loop, stream->first);
 }
 
-void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op, mode_t type) {
+void stream_start(gyre_loop *loop, struct stream *stream, gyre_op *op) {
   op->job.run = run_blocking_call;
   op->job.callback = on_call_returned;
-  stream->first = op;
-  stream->type = type;
   stream->flags = fcntl(op->request.fd, F_GETFL);
   stream->timeout.deadline_ns = 0;
   step(loop, stream);

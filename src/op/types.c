@@ -21,39 +21,21 @@ static ssize_t call_openat(const gyre_request *request) {
 }
 
 static ssize_t try_read(gyre_loop *loop, gyre_request *request) {
-  const struct iovec buffer = {request->buffer, request->length};
-  return unless_blocked(gyre_try_read(loop, request->fd, &buffer, 1, request->offset));
-}
-
-static ssize_t call_read(const gyre_request *request) {
-  return RETRY_SYSCALL(request->offset < 0
-                           ? read(request->fd, request->buffer, request->length)
-                           : pread(request->fd, request->buffer, request->length, request->offset));
-}
-
-static ssize_t call_write(const gyre_request *request) {
-  return RETRY_SYSCALL(request->offset < 0
-                           ? write(request->fd, request->bytes, request->length)
-                           : pwrite(request->fd, request->bytes, request->length, request->offset));
-}
-
-static ssize_t try_readv(gyre_loop *loop, gyre_request *request) {
+  struct transfer transfer;
+  transfer_init(&transfer, request, 0);
   return unless_blocked(
-      gyre_try_read(loop, request->fd, request->iov, request->length, request->offset));
+      gyre_try_read(loop, request->fd, transfer.iov, transfer.count, request->offset));
 }
 
-static ssize_t call_readv(const gyre_request *request) {
-  return RETRY_SYSCALL(
-      request->offset == -1
-          ? readv(request->fd, request->iov, (int)request->length)
-          : preadv(request->fd, request->iov, (int)request->length, request->offset));
+static ssize_t call_transfer(const gyre_request *request) {
+  struct transfer transfer;
+  transfer_init(&transfer, request, 0);
+  return transfer_call(&transfer, request->fd, request->offset);
 }
 
+/* The operation's `result` counts what a backend has written before. */
 static ssize_t call_writev(const gyre_request *request) {
-  return RETRY_SYSCALL(
-      request->offset == -1
-          ? writev(request->fd, request->iov, (int)request->length)
-          : pwritev(request->fd, request->iov, (int)request->length, request->offset));
+  return transfer_all(request, (size_t)GYRE_CONTAINER_OF(request, gyre_op, request)->result);
 }
 
 static ssize_t call_fsync(const gyre_request *request) {
@@ -143,20 +125,21 @@ const struct op_type *op_type_of(const gyre_request *request) {
     ROW(CLOSE, "gyre_close", QUEUE_FILES, try_close, call_close)
     ROW(OPENAT, "gyre_openat", QUEUE_FILES, try_openat, call_openat, .has_path = true,
         .makes_fd = true)
-    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_read, ACCESS_READS, .prepare = prepare_read)
-    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_write, ACCESS_WRITES,
+    ROW(READ, "gyre_read", QUEUE_FILES, try_read, call_transfer, ACCESS_READS,
+        .prepare = prepare_read)
+    ROW(WRITE, "gyre_write", QUEUE_FILES, NULL, call_transfer, ACCESS_WRITES,
         .whole_result = transfer_size)
     ROW(FSYNC, "gyre_fsync", QUEUE_FILES, NULL, call_fsync, ACCESS_SYNCS)
     ROW(STATX, "gyre_statx", QUEUE_FILES, try_statx, call_statx, .has_path = true)
-    ROW(READV, "gyre_readv", QUEUE_FILES, try_readv, call_readv, ACCESS_READS,
+    ROW(READV, "gyre_readv", QUEUE_FILES, try_read, call_transfer, ACCESS_READS,
         .prepare = prepare_read)
     ROW(WRITEV, "gyre_writev", QUEUE_FILES, NULL, call_writev, ACCESS_WRITES,
         .whole_result = transfer_size)
     ROW(RENAMEAT, "gyre_renameat", QUEUE_FILES, NULL, call_renameat, .has_path = true)
     ROW(UNLINKAT, "gyre_unlinkat", QUEUE_FILES, NULL, call_unlinkat, .has_path = true)
     ROW(MKDIRAT, "gyre_mkdirat", QUEUE_FILES, NULL, call_mkdirat, .has_path = true)
-    ROW(FTRUNCATE, "gyre_ftruncate", QUEUE_FILES, NULL, call_ftruncate)
-    ROW(FALLOCATE, "gyre_fallocate", QUEUE_FILES, NULL, call_fallocate)
+    ROW(FTRUNCATE, "gyre_ftruncate", QUEUE_FILES, NULL, call_ftruncate, ACCESS_RESIZES)
+    ROW(FALLOCATE, "gyre_fallocate", QUEUE_FILES, NULL, call_fallocate, ACCESS_RESIZES)
     ROW_ELSEWHERE(ACCEPT_MULTISHOT, accept_multishot_type)
     ROW_ELSEWHERE(RECV_MULTISHOT, recv_multishot_type)
 

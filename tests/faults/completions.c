@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 enum { RINGS_MAX = 64, REWRITES_MAX = 32, SECTOR_BYTES = 4096 };
+enum { OP_FTRUNCATE = 55 }; /* newer than liburing 2.3 */
 enum { NOT_DONE = INTR | AGAIN | NOMEM | CANCELED };
 
 struct rewrite {
@@ -60,6 +61,10 @@ static int choose_error(const struct io_uring_sqe *sqe) {
   case IORING_OP_READV:
   case IORING_OP_WRITE:
   case IORING_OP_WRITEV:
+  case IORING_OP_READ_FIXED:
+  case IORING_OP_WRITE_FIXED:
+  case IORING_OP_FALLOCATE:
+  case OP_FTRUNCATE:
   case IORING_OP_STATX:
     return take_completion_chance("a file request's CQE", HIDDEN | NOT_DONE);
   case IORING_OP_ACCEPT:

@@ -112,6 +112,8 @@ static unsigned by_number(long number) {
     return PASSING | INTR;
   case SYS_openat2: /* EAGAIN is a miss in the cache */
     return PASSING | INTR | AGAIN | NOMEM | MFILE;
+  case SYS_renameat2:
+    return NOMEM;
   case SYS_pidfd_open:
     return NOMEM | MFILE;
   default:
@@ -233,6 +235,9 @@ INTERPOSE(readlink, sets_errno, NOMEM)
 INTERPOSE(fsync, sets_errno, PASSING | INTR)
 INTERPOSE(fdatasync, sets_errno, PASSING | INTR)
 INTERPOSE_LARGE(ftruncate, ftruncate64, sets_errno, PASSING | INTR)
+INTERPOSE_LARGE(fallocate, fallocate64, sets_errno, PASSING | INTR | NOMEM)
+INTERPOSE(mkdirat, sets_errno, NOMEM)
+INTERPOSE(unlinkat, sets_errno, NOMEM)
 INTERPOSE_LARGE(sendfile, sendfile64, sets_errno, NOMEM)
 INTERPOSE(copy_file_range, sets_errno, NOMEM)
 INTERPOSE(inotify_init1, sets_errno, NOMEM | MFILE)
@@ -255,6 +260,8 @@ INTERPOSE_WITH(io_uring_queue_init_params, "io_uring_queue_init_params", returns
 INTERPOSE(io_uring_register_files, returns_negated, NOMEM | MFILE)
 INTERPOSE(io_uring_register_eventfd, returns_negated, NOMEM)
 INTERPOSE(io_uring_register_buf_ring, returns_negated, NOMEM)
+INTERPOSE(io_uring_register_buffers_sparse, returns_negated, HIDDEN | NOMEM)
+INTERPOSE(io_uring_register_buffers_update_tag, returns_negated, HIDDEN | NOMEM)
 INTERPOSE(io_uring_ring_dontfork, returns_negated, AGAIN | NOMEM)
 INTERPOSE_WITH(io_uring_enter2, "io_uring_enter2", returns_negated, by_ring_work(b, c),
                enter_ring(real_io_uring_enter2, a, b, c, d, e, f, g))

@@ -116,6 +116,10 @@ TEST(multishot_receives) {
   sweep_completions(receive_small_messages, "multishot_recv");
 }
 
+TEST(a_multishot_operation) {
+  sweep_completions(receive_multishot, "");
+}
+
 /* So many make their polls multishot. The last watches for edges. */
 static void watch_a_batch(void) {
   enum { COUNT = COUNT_OF(watchers) };
@@ -150,6 +154,11 @@ static void transfer_directly(void) {
   static struct statx about;
   int fd = keep_fd(open_direct("file", O_RDWR | O_CREAT));
   memcpy(out, payload, sizeof out);
+  must(gyre_register_buffer(loop, in[1], PIECE));
+  START(0, gyre_fallocate, fd, 0, 0, 2 * sizeof out, on_op);
+  settle();
+  START(0, gyre_ftruncate, fd, PIECE, on_op);
+  settle();
   for (int i = 0; i < PIECES; i++)
     START(i, gyre_write, fd, out[i], PIECE, (int64_t)i * PIECE, on_op);
   settle();

@@ -62,3 +62,27 @@ void receive_payload(int fd, int index, size_t start, size_t end) {
   assert_int_equal(total, end);
   assert_memory_equal(received, payload, end);
 }
+
+static void on_bytes(gyre_loop *unused, gyre_op *op, ssize_t result) {
+  if (result <= 0) {
+    on_op(unused, op, result);
+    return;
+  }
+  assert_memory_equal(gyre_received(op), payload + results[1], (size_t)result);
+  results[1] += result;
+}
+
+void receive_multishot(void) {
+  int fds[2];
+  keep_socket_pair(fds);
+  START(0, gyre_recv_multishot, fds[0], on_bytes);
+  for (ssize_t sent = 0, size = 1; size < 20000; size *= 7) {
+    must(gyre_run(loop, GYRE_RUN_NOWAIT));
+    assert_int_equal(write(fds[1], payload + sent, (size_t)size), size);
+    sent += size;
+    AWAIT(results[1] == sent);
+  }
+  assert_ok(shutdown(fds[1], SHUT_WR));
+  settle();
+  assert_ok(results[0]);
+}

@@ -24,5 +24,7 @@ void on_new_fd(gyre_loop *unused, gyre_op *op, ssize_t result);
 void on_watched(gyre_loop *unused, gyre_watcher *watcher, int events);
 /* Receives the payload's bytes from `start` to `end`, with ops[index]. */
 void receive_payload(int fd, int index, size_t start, size_t end);
+/* A scenario for faults of either kind. */
+void receive_multishot(void);
 
 #endif

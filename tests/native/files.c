@@ -1,6 +1,6 @@
 /* File operations and their cancellation. */
 #include "files.h"
-#include "tools.h"
+#include "calls.h"
 
 #include <stdio.h>
 #include <sys/eventfd.h>
@@ -13,14 +13,6 @@ static struct call call;
 static struct gate gates[WORKERS];
 static _Alignas(BLOCK_BYTES) char blocks[200][BLOCK_BYTES];
 static struct statx about;
-
-#define START(on, name, ...) assert_ok(gyre_##name(loop, &(on)->op, __VA_ARGS__, record))
-#define DO(name, ...) settle(gyre_##name(loop, &call.op, __VA_ARGS__, record))
-
-static ssize_t settle(int error) {
-  assert_int_equal(call.callbacks, 0);
-  return error ? error : result_of(&call);
-}
 
 static void block_workers(int count, unsigned flags) {
   for (int i = 0; i < count; i++) {

@@ -38,6 +38,7 @@ foreach name : [
   'hooks',
   'loops',
   'misuse',
+  'multishot',
   'phases',
   'pool',
   'process',
@@ -61,7 +62,16 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
   dependencies: native_tools,
 )]]
 
-foreach name : ['builtin_file_route', 'caches', 'files', 'hazards_files', 'streams']
+foreach name : [
+  'builtin_file_route',
+  'caches',
+  'chains',
+  'deadlines',
+  'file_changes',
+  'files',
+  'hazards_files',
+  'streams',
+]
   program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
     link_whole: name == 'hazards_files' ? file_hazards : [],
     kwargs: name.startswith('builtin_') ? {} : native_install,

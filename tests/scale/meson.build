@@ -1,5 +1,6 @@
 scale_programs = {
   'counts': executable('counts', 'counts.c', dependencies: [uv_fixture, gyre_dep]),
+  'idle': executable('idle', 'idle.c', dependencies: native_fixture),
   'soak': executable('soak', 'soak.c', 'servers.c', dependencies: [uv_fixture, gyre_dep]),
 }
 foreach backend : ['io_uring', 'epoll']

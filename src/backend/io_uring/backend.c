@@ -27,6 +27,7 @@ static void ring_close(gyre_backend *backend, bool forked) {
     close(ring->lifeline_fd);
     workers_leave_parent(ring);
   } else if (!forked) {
+    registered_unpin(ring, UINT64_MAX);
     ring_abandon(ring);
     if (ring->tickets_retired > 0)
       retired_collect(ring, -1);
@@ -154,4 +155,5 @@ const gyre_backend_type ring_backend = {
     .provide_buffer = ring_provide_buffer,
     .may_be_bypassed = true,
     .holds_fd = ring_holds_fd,
+    .register_buffer = ring_register_buffer,
 };

@@ -43,6 +43,8 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   if (request->fd >= 0)
     ring->watches[request->fd].requests++;
   type->prepare(sqe, request);
+  if (ring->registered.wanted && type->uses_disk && (request->file_facts & GYRE_FILE_DIRECT))
+    registered_apply(ring, sqe);
   sqe->user_data = request->backend_data = pack(TAG_REQUEST, ticket->generation, index);
   ticket->must_be_whole = type->uses_disk && (sqe->rw_flags & RWF_NOWAIT);
   ticket->awaited = type->uses_disk && !ticket->must_be_whole ? 2 : 1;

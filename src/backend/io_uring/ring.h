@@ -18,6 +18,7 @@
 /* Newer than liburing 2.3. */
 #define RING_FEAT_NO_IOWAIT (1U << 17)
 #define RING_ENTER_NO_IOWAIT (1U << 7)
+enum { RING_OP_FTRUNCATE = 55 };
 
 enum { DEFAULT_ENTRIES = 256 };
 
@@ -99,6 +100,12 @@ struct ring {
     bool are_unavailable;
   } workers;
 
+  struct {
+    struct iovec buffers[GYRE_REGISTERED_BUFFERS_MAX];
+    uint64_t wanted, pinned; /* a bit for each */
+    bool has_table;
+  } registered;
+
   gyre_batched_send *sends; /* the batch under way */
   size_t sends_awaited;
 
@@ -122,6 +129,8 @@ int ring_check_sandbox(const struct ring *ring);
 int ring_claim(struct ring *ring);
 /* Claims it for a watch, a request or a batch that may be declined. */
 bool ring_takes_work(struct ring *ring);
+/* Whether the kernel knows the opcode. */
+bool ring_has_opcode(const struct ring *ring, int opcode);
 bool ring_is_claimed(const struct ring *ring);
 
 /* closed.c */
@@ -169,6 +178,12 @@ void watches_restart(struct ring *ring);
 int ring_provide_buffer(gyre_backend *backend, uint32_t id, void *bytes, uint32_t size);
 int buffers_register(struct ring *ring);
 void buffers_free(struct ring *ring);
+
+/* registered.c */
+void ring_register_buffer(gyre_backend *backend, unsigned index, void *memory, size_t length);
+/* Makes a prepared read or write a fixed one, if its memory is registered. */
+void registered_apply(struct ring *ring, struct io_uring_sqe *sqe);
+void registered_unpin(struct ring *ring, uint64_t indexes);
 
 /* send_batch.c */
 void ring_send_batch(gyre_backend *backend, gyre_batched_send *sends, size_t count);

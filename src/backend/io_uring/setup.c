@@ -89,7 +89,8 @@ static int set_up(struct ring *ring, int lifeline_end) {
   ring->maker = this_thread();
   ring->owner = 0;
   closed_rings_enlist(ring->maker);
-  ring->notifies = ring->polls_lifeline = false;
+  ring->notifies = ring->polls_lifeline = ring->registered.has_table = false;
+  ring->registered.pinned = 0;
   bool no_iowait = (params.features & RING_FEAT_NO_IOWAIT) && setting(ring, "no_iowait", 1);
   ring->enter_flags = no_iowait ? RING_ENTER_NO_IOWAIT : 0;
   /* A child must not see the queues, let alone take from them. */
@@ -202,6 +203,18 @@ static int enable(struct ring *ring) {
   ring->owner = this_thread();
   closed_rings_enlist(ring->owner);
   return error;
+}
+
+/* The kernel is asked once, by the first ring that may. */
+bool ring_has_opcode(const struct ring *ring, int opcode) {
+  static atomic_int last_opcode;
+  if (last_opcode == 0 && ring->exists && (!ring->owner || ring_is_claimed(ring)) &&
+      ring_check_sandbox(ring) == 0) {
+    struct io_uring_probe probe = {0};
+    if (io_uring_register((unsigned)ring->uring.ring_fd, IORING_REGISTER_PROBE, &probe, 0) == 0)
+      last_opcode = probe.last_op;
+  }
+  return opcode <= last_opcode;
 }
 
 bool ring_is_claimed(const struct ring *ring) {

@@ -1,6 +1,7 @@
 /* One row for each kind of request. Whatever the ring would get wrong does not suit it. */
 #include "ring.h"
 
+#include <linux/falloc.h>
 #include <string.h>
 
 static size_t clamp_length(size_t length) {
@@ -140,6 +141,29 @@ static void prepare_statx(struct io_uring_sqe *sqe, const gyre_request *request)
                       request->buffer);
 }
 
+static bool resize_suits(const struct ring *ring, const gyre_request *request) {
+  return ring->takes_files && (request->file_facts & GYRE_FILE_REGULAR) && request->offset >= 0;
+}
+
+static bool ftruncate_suits(const struct ring *ring, const gyre_request *request) {
+  return resize_suits(ring, request) && ring_has_opcode(ring, RING_OP_FTRUNCATE);
+}
+
+/* The other modes move the file's contents, so they could not be repeated. */
+static bool fallocate_suits(const struct ring *ring, const gyre_request *request) {
+  return resize_suits(ring, request) &&
+         !(request->flags & ~(FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE));
+}
+
+static void prepare_ftruncate(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_rw(RING_OP_FTRUNCATE, sqe, request->fd, NULL, 0, (uint64_t)request->offset);
+}
+
+static void prepare_fallocate(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_fallocate(sqe, request->fd, request->flags, request->offset,
+                          (off_t)request->length);
+}
+
 #define ROW(kind, ...)                                                                             \
   case GYRE_REQUEST_##kind: {                                                                      \
     static const struct request_type row = {__VA_ARGS__};                                          \
@@ -160,18 +184,18 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(READV, read_suits, prepare_readv, .uses_disk = true)
     ROW(WRITEV, write_suits, prepare_writev, .uses_disk = true)
     ROW(STATX, file_suits, prepare_statx)
+    ROW(FTRUNCATE, ftruncate_suits, prepare_ftruncate, .uses_disk = true)
+    ROW(FALLOCATE, fallocate_suits, prepare_fallocate, .uses_disk = true)
   case GYRE_REQUEST_POLL:         /* the loop asks for a watch */
   case GYRE_REQUEST_WAIT_PROCESS: /* likewise */
   case GYRE_REQUEST_SEND:         /* arrives as SENDMSG */
   case GYRE_REQUEST_SHUTDOWN:     /* never blocks, but would always go to a kernel worker */
   case GYRE_REQUEST_OPENAT:       /* would not wait for a FIFO's other end */
   case GYRE_REQUEST_CLOSE:        /* would finish too late for an exec of the file */
-  case GYRE_REQUEST_FSYNC: /* reports an error once, so one that a new ring repeats hides it */
-  case GYRE_REQUEST_RENAMEAT:
+  case GYRE_REQUEST_FSYNC:    /* reports an error once, so one that a new ring repeats hides it */
+  case GYRE_REQUEST_RENAMEAT: /* these three would fail if a new ring repeated them */
   case GYRE_REQUEST_UNLINKAT:
   case GYRE_REQUEST_MKDIRAT:
-  case GYRE_REQUEST_FTRUNCATE:
-  case GYRE_REQUEST_FALLOCATE:
     break;
 
   case GYRE_REQUEST_SEND_ZERO_COPY:

@@ -36,7 +36,9 @@ static unsigned set_limit(struct ring *ring, unsigned limit) {
 }
 
 bool workers_admit(struct ring *ring, const gyre_request *request) {
-  bool can_share = request->kind != GYRE_REQUEST_STATX && (request->file_facts & GYRE_FILE_DIRECT);
+  bool can_share = request->kind != GYRE_REQUEST_STATX && request->kind != GYRE_REQUEST_FTRUNCATE &&
+                   request->kind != GYRE_REQUEST_FALLOCATE &&
+                   (request->file_facts & GYRE_FILE_DIRECT);
   if (ring->workers.are_unavailable)
     return false;
   if (ring->workers.requests == 0) {
