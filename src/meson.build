@@ -28,6 +28,7 @@ layer_sources = {
     'multishot',
     'op',
     'queue',
+    'registered',
     'resolve',
     'send_datagrams',
     'send_merge',
@@ -35,13 +36,14 @@ layer_sources = {
     'socket_calls',
     'stream',
     'stream_calls',
+    'transfer',
     'types',
   ],
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }
 ring_sources = [
-  'backend', 'buffers', 'closed', 'queue', 'request', 'send_batch', 'setup', 'teardown', 'types',
-  'watch', 'workers',
+  'backend', 'buffers', 'closed', 'queue', 'registered', 'request', 'send_batch', 'setup',
+  'teardown', 'types', 'watch', 'workers',
 ]
 
 core_sources = []
