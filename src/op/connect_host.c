@@ -101,7 +101,7 @@ static int start_attempt(gyre_loop *loop, struct address_attempt *attempt) {
   attempt->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
   if (attempt->fd < 0)
     return -errno;
-  gyre_unref(loop, &attempt->connect.source);
+  attempt->connect.source.flags = SOURCE_UNREF;
   int error = gyre_connect(loop, &attempt->connect, attempt->fd, address->ai_addr,
                            address->ai_addrlen, on_connect);
   if (error)

@@ -167,7 +167,7 @@ void pool_call_worker(void) {
 }
 
 static void tell_follower(gyre_job *job, enum job_step step) {
-  if (job->source.reserved)
+  if (job->source.reserved && job->loop)
     job->loop->thread.follow_job(job, step);
 }
 

@@ -127,6 +127,7 @@ TEST(a_chained_receiver_begins_late_or_never) {
   assert_ok(gyre_channel_receive(loop, gyre_after(&folder.op, &second.op), &channel, on_letter));
   run();
   assert_int_equal(second.received, 1);
+  gyre_pool_shutdown();
 }
 
 static void send_again(gyre_loop *unused UNUSED, gyre_op *op, ssize_t result) {

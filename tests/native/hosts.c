@@ -16,7 +16,7 @@ static void reset_resolver(void) {
 }
 
 static gyre_address address_of(int fd) {
-  gyre_address address;
+  gyre_address address = {0};
   assert_ok(getsockname(fd, &address.any, &(socklen_t){sizeof address}));
   return address;
 }
@@ -38,7 +38,7 @@ static void assert_new_socket(ssize_t fd) {
 }
 
 static void assert_connected_to(ssize_t fd, int listener) {
-  gyre_address peer;
+  gyre_address peer = {0};
   assert_new_socket(fd);
   assert_ok(getpeername((int)fd, &peer.any, &(socklen_t){sizeof peer}));
   assert_int_equal(ntohs(peer.v4.sin_port), port_of(listener));
@@ -359,4 +359,5 @@ TEST(a_chain_uses_the_socket_and_an_embedder_hears_of_each_step) {
   assert_int_equal(recv(server, bytes, sizeof bytes, MSG_WAITALL), 5);
   close(server);
   close(listener);
+  unstick_resolver();
 }
