@@ -136,6 +136,8 @@ void op_dispatch(gyre_loop *loop, gyre_op *op) {
 }
 
 static unsigned first_version_with(int kind) {
+  if (kind >= GYRE_REQUEST_SPLICE) /* the loop does these itself */
+    return UINT_MAX;
   return kind < GYRE_REQUEST_READV ? 1 : kind < GYRE_REQUEST_RENAMEAT ? 2 : 4;
 }
 
