@@ -573,16 +573,18 @@ typedef struct gyre_datagram {
   size_t
       segment_size; /* unless 0, the bytes are datagrams of this size, and the last is no longer */
   gyre_address peer;
-  gyre_address local; /* where it arrived, or where to send it from. The port is not used */
-  uint8_t ecn;        /* 0 to 3 */
-  bool is_truncated;  /* it was longer than `capacity` */
-  uint8_t reserved[22];
+  gyre_address local;   /* where it arrived, or where to send it from. The port is not used */
+  uint8_t ecn;          /* 0 to 3 */
+  bool is_truncated;    /* it was longer than `capacity` */
+  uint8_t reserved[22]; /* zero in a send */
 } gyre_datagram;
 
-/* The result counts the entries that left. It is short if the next one failed or was cancelled. */
+/* At most 1,024 entries. The result counts those that left. It is short if the next one failed or
+ * was cancelled, and then part of that one's run may have left. */
 GYRE_API int gyre_send_datagrams(gyre_loop *loop, gyre_op *op, int fd,
                                  const gyre_datagram *datagrams, size_t count, gyre_op_cb callback);
-/* Waits for one, and fills up to `count` entries. The result is their number. */
+/* Waits for one, and fills up to `count` entries. The result is their number. Both calls give
+ * -EPROTOTYPE for a socket that is not UDP. */
 GYRE_API int gyre_recv_datagrams(gyre_loop *loop, gyre_op *op, int fd, gyre_datagram *datagrams,
                                  size_t count, gyre_op_cb callback);
 

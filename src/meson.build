@@ -38,6 +38,9 @@ layer_sources = {
     'stream_calls',
     'transfer',
     'types',
+    'udp',
+    'udp_recv',
+    'udp_send',
   ],
   'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
 }

@@ -133,7 +133,8 @@ typedef struct gyre_backend_type {
   /* Optional: how many of `length` bytes, at least 1, one transfer on a stream socket may move.
    * `direction` is GYRE_IN or GYRE_OUT. It covers every send, and the reads that the loop makes
    * itself, except where the program is owed a whole one: blocking sends, reads with flags, and
-   * fds that are watched for edges. */
+   * fds that are watched for edges. From version 4 it is also asked how many of `length` entries a
+   * gyre_recv_datagrams may fill. */
   size_t (*limit)(gyre_backend *backend, int fd, size_t length, int direction);
 
   /* Version 2. All are optional, and count only beside `submit`. */

@@ -105,6 +105,7 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
   gyre_timer_stop(loop, &ops->deadline);
   ops->reading.has_received = ops->receives_ahead = false;
   ops->cut_send = ops->cut_write = NULL;
+  ops->udp = (struct udp_facts){0};
   ops->direct_until_ns = 0;
   loop->ops.released = true;
   return gyre_list_empty(&ops->files) ? 0 : -EBUSY;

@@ -130,6 +130,13 @@ struct transfer {
   struct iovec single;
 };
 
+/* Of a UDP socket. All zero until udp_examine. */
+struct udp_facts {
+  sa_family_t family;
+  bool has_gso;
+  bool reports_headers; /* each datagram's destination and ECN */
+};
+
 /* The operations of one fd. */
 struct fd_ops {
   struct fd_client client;
@@ -141,6 +148,7 @@ struct fd_ops {
   gyre_timer deadline; /* no operation's deadline is earlier */
   gyre_timer accept_retry;
   bool receives_ahead; /* gyre_recv_multishot has been used */
+  struct udp_facts udp;
   struct stream stream_reads, stream_writes;
   /* These were cut or have failed, and have yet to call back. Nothing may follow their bytes until
    * then. */
@@ -254,6 +262,10 @@ extern const struct op_type accept_multishot_type, recv_multishot_type;
 /* Each in the file of its name. */
 extern const struct op_type catch_signal_type, channel_receive_type, resolve_type,
     connect_host_type;
+
+/* udp.c: -EPROTOTYPE for any other socket. */
+int udp_examine(gyre_loop *loop, int fd);
+extern const struct op_type send_datagrams_type, recv_datagrams_type;
 
 /* lookup.c: in a forked child, cancels those that the parent's workers have. */
 void lookups_leave_parent(gyre_loop *loop);

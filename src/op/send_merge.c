@@ -29,6 +29,10 @@ static bool reserve_iov(struct fd_ops *ops, size_t count) {
 
 /* The peer of a stream would take later bytes for the rest of a send that was cut or has failed. */
 void queued_op_abort(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t error) {
+  if (op->request.kind == GYRE_REQUEST_SEND_DATAGRAMS) { /* each stands alone */
+    op_finish(loop, op, op->result > 0 ? op->result : error);
+    return;
+  }
   bool leaves_gap =
       op->result > 0 || (error != -ECANCELED && op->request.kind == GYRE_REQUEST_SEND &&
                          (fd_classify(loop, ops->fd) & FD_STREAM));

@@ -148,9 +148,8 @@ const struct op_type *op_type_of(const gyre_request *request) {
   case GYRE_REQUEST_SENDFILE:
     break;
 
-  case GYRE_REQUEST_SEND_DATAGRAMS:
-  case GYRE_REQUEST_RECV_DATAGRAMS:
-    break;
+    ROW_ELSEWHERE(SEND_DATAGRAMS, send_datagrams_type)
+    ROW_ELSEWHERE(RECV_DATAGRAMS, recv_datagrams_type)
 
     ROW_ELSEWHERE(CATCH_SIGNAL, catch_signal_type)
     ROW_ELSEWHERE(CHANNEL_RECEIVE, channel_receive_type)

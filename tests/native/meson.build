@@ -30,6 +30,7 @@ foreach name : [
   'cancel',
   'channels',
   'crowds',
+  'datagram_batches',
   'datagram_queue',
   'datagram_waits',
   'embed',
