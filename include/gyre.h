@@ -464,11 +464,11 @@ enum { GYRE_PREVIOUS_FD = -0x10000 };
  *
  *   gyre_fsync(loop, gyre_after(&write, &sync), fd, true, on_sync);
  *
- * It begins after the callback of `previous`. If that fails, or writes less than it was given, the
- * rest of the chain is cancelled, except that a gyre_close still closes its fd. Callbacks come in
- * order, but one that is itself cancelled while it waits, or whose fd is released, calls back at
- * once. The start gives -ENOENT unless `previous` is active, and -EBUSY if it has a successor. A
- * `previous` of NULL chains nothing.
+ * It is as if that call came just before the callback of `previous`. If that one fails, or writes
+ * less than it was given, the rest of the chain is cancelled, except that a gyre_close still closes
+ * its fd. Callbacks come in order, but one that is itself cancelled while it waits, or whose fd is
+ * released, calls back at once. The start gives -ENOENT unless `previous` is active, and -EBUSY if
+ * it has a successor. A `previous` of NULL chains nothing.
  */
 GYRE_API gyre_op *gyre_after(gyre_op *previous, gyre_op *op);
 
@@ -570,8 +570,7 @@ typedef struct gyre_datagram {
   void *bytes;
   size_t capacity; /* of `bytes`, for a receive */
   size_t length;
-  size_t
-      segment_size; /* unless 0, the bytes are datagrams of this size, and the last is no longer */
+  size_t segment_size; /* unless 0, the size of each datagram. The last may be shorter */
   gyre_address peer;
   gyre_address local;   /* where it arrived, or where to send it from. The port is not used */
   uint8_t ecn;          /* 0 to 3 */
