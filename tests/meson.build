@@ -96,16 +96,11 @@ foreach entry : uv_tests
   test(entry[0], on_libuv, args: [reference, entry[1]], suite: 'libuv', timeout: 300)
 endforeach
 
-foreach backend : ['io_uring', 'epoll']
-  test('examples', find_program('examples'),
-    args: examples_dir, env: {'GYRE_BACKEND': backend}, suite: backend, timeout: 300,
-  )
-endforeach
-
 test('layers', find_program('layers'), args: core_parts, suite: 'drop-in')
 
 subdir('built_in')
 subdir('cli')
+subdir('examples')
 subdir('scale')
 
 subdir('differential')
