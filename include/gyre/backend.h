@@ -78,6 +78,13 @@ struct gyre_host {
   /* Version 2: in place of `complete`, for a multishot request. Use it for no other, as a backend
    * of version 1 that wraps yours may have given you a host that ends above. */
   void (*complete_with)(gyre_host *host, gyre_request *request, const gyre_completion *completion);
+
+  /* Version 4, for GYRE_REQUEST_SEND_ZERO_COPY, which completes as a send does and may be short.
+   * If the kernel keeps using the bytes, call `pin_bytes` just before `complete`. Give what it
+   * returns to `unpin_bytes` when that is over, and in `close` at the latest unless that is
+   * `forked`. `release_fd` does not wait for it. */
+  void *(*pin_bytes)(gyre_host *host, gyre_request *request);
+  void (*unpin_bytes)(gyre_host *host, void *pin);
 };
 
 /* A callback that the poll phase is about to run. */

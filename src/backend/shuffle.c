@@ -80,11 +80,14 @@ static int shuffle_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_
   return inner->type->wait(inner, timeout_ns, mask);
 }
 
-/* Half of all receives are left to the loop, which asks shuffle_limit for their length. */
+/* Half of all receives are left to the loop, which asks shuffle_limit for their length. And some
+ * zero-copy sends are copied, as where the kernel refuses them. */
 static int shuffle_submit(gyre_backend *backend, gyre_request *request) {
   struct shuffle *shuffle = shuffle_of(backend);
   gyre_backend *inner = shuffle->inner;
   if (!inner->type->submit || (request->kind == GYRE_REQUEST_RECV && draw(&shuffle->routes, 2)))
+    return GYRE_DECLINED;
+  if (request->kind == GYRE_REQUEST_SEND_ZERO_COPY && draw(&shuffle->routes, 4) == 0)
     return GYRE_DECLINED;
   return inner->type->submit(inner, request);
 }

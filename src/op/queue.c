@@ -13,7 +13,7 @@ static struct op_queue *queue_of(struct fd_ops *ops, const gyre_op *op) {
 
 void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
   if (UNLIKELY(ops->cut_send != NULL) && op_is_send(op)) {
-    op_finish(loop, op, ops->cut_send->result < 0 ? ops->cut_send->result : -ECANCELED);
+    op_finish(loop, op, cut_error(ops));
     return;
   }
   gyre_list_append(is_in_queue(op) ? &queue_of(ops, op)->ops : &ops->polls, &op->fd_link);
@@ -23,16 +23,21 @@ void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
   fd_mark_dirty(loop, ops->fd);
 }
 
-static void settle(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t result) {
-  queue_of(ops, op)->has_received = op->request.kind == GYRE_REQUEST_RECV && result > 0;
+static bool is_plain_read(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_RECV || op->request.kind == GYRE_REQUEST_SPLICE;
+}
+
+static void settle(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, gyre_op *op,
+                   ssize_t result) {
+  queue->has_received = is_plain_read(op) && result > 0;
   if (op == &ops->merged)
     merged_send_complete(loop, ops, result);
-  else
+  else if (!op_is_relay(op))
     op_finish(loop, op, result);
 }
 
 static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op_queue *queue) {
-  if (!loop->backend.main->type->submit || loop->fds.side_only)
+  if (!loop->backend.main->type->submit || loop->fds.side_only || op_is_relay(head_of(queue)))
     return false;
   if (head_of(queue)->request.kind == GYRE_REQUEST_CONNECT)
     return !ops->reading.in_flight;
@@ -46,7 +51,7 @@ static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op
 
 /* A read that follows a finished read would mostly find nothing, and the wait tells us anyway. */
 static bool still_watched(const gyre_loop *loop, const struct fd_ops *ops, const gyre_op *op) {
-  return op->request.kind == GYRE_REQUEST_RECV && op->request.flags == 0 &&
+  return is_plain_read(op) && op == head_of(&ops->reading) && op->request.flags == 0 &&
          ops->reading.has_received && !(loop->fds.entries[ops->fd].flags & FD_HAS_BUFFER) &&
          (loop->fds.entries[ops->fd].armed & (GYRE_IN | GYRE_EDGE)) == GYRE_IN;
 }
@@ -63,6 +68,16 @@ static bool awaits_held_bytes(const gyre_loop *loop, const struct fd_ops *ops,
   return UNLIKELY(loop->sockets.held_count > 0) && queue == &ops->writing && head_of(queue) &&
          !queue->in_flight && fd_has_flags(loop, ops->fd, FD_HAS_BUFFER) &&
          loop->sockets.buffers[ops->fd]->held;
+}
+
+bool queue_may_write(const gyre_loop *loop, const struct fd_ops *ops, const gyre_op *op) {
+  return head_of(&ops->writing) == op && !awaits_held_bytes(loop, ops, &ops->writing);
+}
+
+/* The head, if it waits for nothing. */
+static gyre_op *next_to_try(const struct op_queue *queue) {
+  gyre_op *op = queue->in_flight || queue->waits_ready ? NULL : head_of(queue);
+  return op && !(op->progress & OP_PAUSED) ? op : NULL;
 }
 
 static void wake_queue(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, int events,
@@ -87,11 +102,13 @@ static void back_off_if_futile(gyre_loop *loop, struct fd_ops *ops) {
 }
 
 static ssize_t try_head(gyre_loop *loop, const struct fd_ops *ops, gyre_op *op, bool just_woken) {
+  /* An edge-triggered watch may have reported a shutdown before the operation started. */
+  bool may_be_ready = just_woken || (loop->fds.entries[ops->fd].armed & GYRE_EDGE);
+  if (op_is_relay(op))
+    return relay_try(loop, op, may_be_ready);
   const struct op_type *type = op_type_of(&op->request);
   ssize_t result = type->try_call(loop, &op->request);
-  /* An edge-triggered watch may have reported a shutdown before the operation started. */
-  if (result == WOULD_BLOCK && type->queue == QUEUE_READING &&
-      (just_woken || (loop->fds.entries[ops->fd].armed & GYRE_EDGE)))
+  if (result == WOULD_BLOCK && type->queue == QUEUE_READING && may_be_ready)
     return try_after_shutdown(loop, &op->request);
   return result;
 }
@@ -99,7 +116,7 @@ static ssize_t try_head(gyre_loop *loop, const struct fd_ops *ops, gyre_op *op, 
 static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, bool is_ready) {
   if (awaits_connect(ops, queue))
     return;
-  if (awaits_held_bytes(loop, ops, queue)) {
+  if (awaits_held_bytes(loop, ops, queue) && !(head_of(queue)->progress & OP_PAUSED)) {
     queue->waits_ready = true;
     return;
   }
@@ -107,12 +124,12 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
   if (queue == &ops->writing && !queue->in_flight && !queue->waits_ready &&
       !datagrams_send(loop, ops))
     is_ready = true;
-  for (gyre_op *op; !queue->in_flight && !queue->waits_ready && (op = head_of(queue));) {
+  for (gyre_op *op; (op = next_to_try(queue));) {
     if (op->progress & OP_MULTISHOT) {
       multishot_wait(loop, ops, op);
       break;
     }
-    if (op->request.kind == GYRE_REQUEST_SEND && !(op = sends_merge(loop, ops)))
+    if (op_is_merged_send(op) && !(op = sends_merge(loop, ops)))
       continue;
     if (!is_ready && may_offer(loop, ops, queue)) {
       queue->in_flight = op;
@@ -130,8 +147,8 @@ static void advance(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue,
     just_woken = false;
     queue->waits_ready = result == WOULD_BLOCK;
     if (result != WOULD_BLOCK)
-      settle(loop, ops, op, result);
-    else if (queue == &ops->writing)
+      settle(loop, ops, queue, op, result);
+    else if (queue == &ops->writing && !op_is_relay(op))
       back_off_if_futile(loop, ops);
   }
 }
@@ -142,7 +159,7 @@ void queues_flush(gyre_loop *loop, struct fd_client *client) {
   do {
     advance(loop, ops, &ops->writing, false);
     advance(loop, ops, &ops->reading, false);
-  } while (!ops->writing.in_flight && !ops->writing.waits_ready && head_of(&ops->writing));
+  } while (next_to_try(&ops->writing));
 }
 
 static uint32_t events_awaited(const gyre_op *poll) {
@@ -207,7 +224,7 @@ void queues_report(gyre_loop *loop, struct fd_client *client, int events) {
 static void count_on_ring(gyre_loop *loop, int kind) {
   if (kind == GYRE_REQUEST_RECV || kind == GYRE_REQUEST_RECVMSG)
     count_socket_call(loop, RECV_ON_RING);
-  else if (kind == GYRE_REQUEST_SENDMSG)
+  else if (kind == GYRE_REQUEST_SENDMSG || kind == GYRE_REQUEST_SEND_ZERO_COPY)
     count_socket_call(loop, SEND_ON_RING);
   else
     live_count_call(loop, (unsigned)kind, ROUTE_RING, REASON_OFFERED);
@@ -220,7 +237,7 @@ void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
   struct op_queue *queue = queue_of(ops, op);
   queue->in_flight = NULL;
   if (result != WOULD_BLOCK)
-    settle(loop, ops, op, result);
+    settle(loop, ops, queue, op, result);
   else if (op == &ops->merged)
     head_of(queue)->progress |= OP_DECLINED;
   else if (op->request.kind == GYRE_REQUEST_CONNECT)

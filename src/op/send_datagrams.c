@@ -6,7 +6,7 @@
 /* Fewer would not pay for the syscalls of may_owe_errors. */
 enum { DATAGRAMS_MIN = 8, DATAGRAMS_PER_CALL = 64 };
 
-/* What sendmsg would get as flags, or -1 for an operation that is no send. */
+/* What sendmsg would get as flags, or -1 for an operation that this file does not send. */
 static int flags_of(const gyre_op *op) {
   if (op->request.kind == GYRE_REQUEST_SEND)
     return MSG_NOSIGNAL;
@@ -46,7 +46,7 @@ static int gather(const gyre_link *queue, int flags, struct mmsghdr *messages) {
 
 bool datagrams_send(gyre_loop *loop, struct fd_ops *ops) {
   gyre_link *queue = &ops->writing.ops;
-  while (queue->next != queue->prev && op_is_send(op_of_fd_link(queue->next)) &&
+  while (queue->next != queue->prev && flags_of(op_of_fd_link(queue->next)) >= 0 &&
          !(fd_classify(loop, ops->fd) & FD_STREAM)) {
     struct mmsghdr messages[DATAGRAMS_PER_CALL];
     int flags = flags_of(op_of_fd_link(queue->next));

@@ -1,11 +1,24 @@
 /* Joins the sends at the head of a queue into one sendmsg. Their `result` counts what has left. */
 #include "state.h"
 
+/* The kernel counts all of a zero-copy request against RLIMIT_MEMLOCK, however little it sends. */
+enum { ZERO_COPY_MAX_BYTES = 1 << 20 };
+
+static size_t piece_count(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_SEND ? op->request.length : 1;
+}
+
+static size_t send_size(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_SEND ? iov_size(op->request.iov, op->request.length)
+                                               : op->request.length;
+}
+
 /* Appends what the send has left. Pieces that touch in memory become one. */
 static size_t append_rest(struct iovec *out, size_t count, const gyre_op *op) {
-  const struct iovec *iov = op->request.iov;
+  const struct iovec whole = {(void *)op->request.bytes, op->request.length};
+  const struct iovec *iov = op->request.kind == GYRE_REQUEST_SEND ? op->request.iov : &whole;
   size_t skip = (size_t)op->result;
-  for (size_t i = 0; i < op->request.length; i++) {
+  for (size_t i = 0; i < piece_count(op); i++) {
     if (skip >= iov[i].iov_len) {
       skip -= iov[i].iov_len;
       continue;
@@ -29,31 +42,50 @@ static bool reserve_iov(struct fd_ops *ops, size_t count) {
 
 /* The peer of a stream would take later bytes for the rest of a send that was cut or has failed. */
 void queued_op_abort(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t error) {
-  bool leaves_gap =
-      op->result > 0 || (error != -ECANCELED && op->request.kind == GYRE_REQUEST_SEND &&
-                         (fd_classify(loop, ops->fd) & FD_STREAM));
-  op_finish(loop, op, op->result > 0 && error == -ECANCELED ? op->result : error);
-  if (!leaves_gap)
+  if (op_is_relay(op)) {
+    relay_abort(loop, op, error);
     return;
-  ops->cut_send = op;
-  GYRE_LIST_EACH (link, &ops->writing.ops)
-    if (op_is_send(op_of_fd_link(link)))
-      op_finish(loop, op_of_fd_link(link), error);
+  }
+  bool leaves_gap = op->result > 0 || (error != -ECANCELED && op_is_merged_send(op) &&
+                                       (fd_classify(loop, ops->fd) & FD_STREAM));
+  op_finish(loop, op, op->result > 0 && error == -ECANCELED ? op->result : error);
+  if (leaves_gap)
+    sends_cut(loop, ops, op, error);
+}
+
+void sends_cut(gyre_loop *loop, struct fd_ops *ops, const gyre_op *cut, ssize_t error) {
+  ops->cut_send = cut;
+  GYRE_LIST_EACH (link, &ops->writing.ops) {
+    gyre_op *op = op_of_fd_link(link);
+    if (op_is_relay(op))
+      relay_abort(loop, op, error);
+    else if (op_is_send(op))
+      op_finish(loop, op, error);
+  }
+}
+
+static gyre_request zero_copy_request(const struct fd_ops *ops) {
+  size_t length = ops->iov->iov_len;
+  return (gyre_request){.kind = GYRE_REQUEST_SEND_ZERO_COPY,
+                        .fd = ops->fd,
+                        .bytes = ops->iov->iov_base,
+                        .length = length < ZERO_COPY_MAX_BYTES ? length : ZERO_COPY_MAX_BYTES};
 }
 
 /* Returns the merged send, or NULL after failing the first send. */
 gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops) {
   gyre_op *first = op_of_fd_link(ops->writing.ops.next);
+  bool is_zero_copy = zero_copy_suits(loop, first);
   size_t count = 0;
   ops->merged_count = 0;
   GYRE_LIST_EACH (link, &ops->writing.ops) {
     const gyre_op *op = op_of_fd_link(link);
     /* Datagrams must not merge. */
     if (op != first &&
-        (op->request.kind != GYRE_REQUEST_SEND || count + op->request.length > IOV_MAX ||
-         !(fd_classify(loop, ops->fd) & FD_STREAM)))
+        (is_zero_copy || !op_is_merged_send(op) || zero_copy_suits(loop, op) ||
+         count + piece_count(op) > IOV_MAX || !(fd_classify(loop, ops->fd) & FD_STREAM)))
       break;
-    if (!reserve_iov(ops, count + op->request.length))
+    if (!reserve_iov(ops, count + piece_count(op)))
       break;
     count = append_rest(ops->iov, count, op);
     ops->merged_count++;
@@ -67,6 +99,8 @@ gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops) {
   ops->message = (struct msghdr){.msg_iov = ops->iov, .msg_iovlen = count};
   ops->merged.request = (gyre_request){
       .kind = GYRE_REQUEST_SENDMSG, .fd = ops->fd, .message = &ops->message, .flags = MSG_NOSIGNAL};
+  if (is_zero_copy)
+    ops->merged.request = zero_copy_request(ops);
   ops->merged.progress = first->progress & OP_DECLINED;
   return &ops->merged;
 }
@@ -87,7 +121,7 @@ void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result) {
     if (left-- == 0 || ops->cut_send)
       break;
     gyre_op *op = op_of_fd_link(link);
-    size_t missing = iov_size(op->request.iov, op->request.length) - (size_t)op->result;
+    size_t missing = send_size(op) - (size_t)op->result;
     size_t share = sent < missing ? sent : missing;
     op->result += (ssize_t)share;
     sent -= share;

@@ -17,7 +17,7 @@ static bool is_watched_for_edges(const gyre_loop *loop, int fd) {
   return watcher && (watcher->events & GYRE_EDGE);
 }
 
-static size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
+size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
   if (!is_limited(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
       is_watched_for_edges(loop, fd))
     return length;

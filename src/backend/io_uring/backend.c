@@ -19,6 +19,12 @@ static void on_fork(struct process_hook *hook, enum process_event event) {
   fcntl(ring->uring.ring_fd, F_SETFD, FD_CLOEXEC);
 }
 
+void ring_give_up(gyre_backend *backend) {
+  struct ring *ring = (struct ring *)backend;
+  ring_abandon(ring);
+  retired_collect(ring, ring->tickets_retired > 0 ? -1 : 0);
+}
+
 static void ring_close(gyre_backend *backend, bool forked) {
   struct ring *ring = (struct ring *)backend;
   process_hook_remove(&ring->fork_hook);
@@ -28,7 +34,7 @@ static void ring_close(gyre_backend *backend, bool forked) {
     workers_leave_parent(ring);
   } else if (!forked) {
     ring_abandon(ring);
-    if (ring->tickets_retired > 0)
+    if (ring->tickets_retired + ring->pins_retired > 0)
       retired_collect(ring, -1);
   }
   retired_free(ring);

@@ -51,6 +51,13 @@ int ring_submit(gyre_backend *backend, gyre_request *request) {
   return 0;
 }
 
+static void free_ticket(struct ring *ring, uint32_t index) {
+  struct ticket *ticket = &ring->tickets[index];
+  *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
+                            .next_free = ring->free_ticket};
+  ring->free_ticket = index + 1;
+}
+
 static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *completion) {
   struct ticket *ticket = &ring->tickets[index];
   gyre_request *request = ticket->request;
@@ -58,9 +65,10 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
   if (ticket->uses_worker)
     workers_release(ring, ticket->result == -ECANCELED && !ticket->is_cancelled);
   ring->tickets_retired -= ticket->is_retired;
-  *ticket = (struct ticket){.generation = (uint16_t)(ticket->generation + 1),
-                            .next_free = ring->free_ticket};
-  ring->free_ticket = index + 1;
+  if (ticket->awaits_notice)
+    ticket->request = NULL;
+  else
+    free_ticket(ring, index);
   ring->tickets_held--;
   ring->completed = true;
   if (request->fd >= 0)
@@ -71,9 +79,52 @@ static void finish_ticket(struct ring *ring, uint32_t index, gyre_completion *co
     ring->host->complete(ring->host, request, completion->result);
 }
 
+/* ---- Zero-copy sends ---- */
+
+static void finish_notice(struct ring *ring, uint32_t index) {
+  const struct ticket ticket = ring->tickets[index];
+  free_ticket(ring, index);
+  if (!ticket.pin)
+    return;
+  ring->pins--;
+  ring->pins_retired -= ticket.is_retired;
+  ring->completed = true;
+  ring->host->unpin_bytes(ring->host, ticket.pin);
+}
+
+/* A copy needs no optmem, no pages that can be pinned, and no Linux 6.0. If the error is the
+ * send's own, it comes again. */
+static bool refuses_zero_copy(int result) {
+  return result == -ENOBUFS || result == -EFAULT || result == -EINVAL || result == -EMSGSIZE;
+}
+
+/* A send that has failed may get a notice too, but has left no bytes in use. */
+static void zero_copy_complete(struct ring *ring, uint32_t index, const struct io_uring_cqe *cqe) {
+  struct ticket *ticket = &ring->tickets[index];
+  ticket->result = refuses_zero_copy(cqe->res) ? GYRE_DECLINED : cqe->res;
+  ticket->awaits_notice = (cqe->flags & IORING_CQE_F_MORE) && !ticket->has_notice;
+  if (ticket->awaits_notice && cqe->res > 0) {
+    ticket->pin = ring->host->pin_bytes(ring->host, ticket->request);
+    ring->pins++;
+  }
+  finish_ticket(ring, index, &(gyre_completion){0});
+}
+
+/* ---- Any request ---- */
+
 void request_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
   uint32_t index = (uint32_t)cqe->user_data;
   struct ticket *ticket = &ring->tickets[index];
+  if (UNLIKELY(cqe->flags & IORING_CQE_F_NOTIF)) {
+    ticket->has_notice = true;
+    if (ticket->awaits_notice)
+      finish_notice(ring, index);
+    return;
+  }
+  if (ticket->request->kind == GYRE_REQUEST_SEND_ZERO_COPY) {
+    zero_copy_complete(ring, index, cqe);
+    return;
+  }
   gyre_completion completion = {.result = cqe->res};
   if (cqe->flags & IORING_CQE_F_BUFFER) {
     ring->buffers_taken++;
@@ -104,7 +155,8 @@ void ring_cancel(gyre_backend *backend, gyre_request *request) {
 
 static bool has_retired_request(const struct ring *ring, int fd) {
   for (size_t index = 0; index < ring->tickets_used; index++)
-    if (ring->tickets[index].is_retired && ring->tickets[index].request->fd == fd)
+    if (ring->tickets[index].is_retired && ring->tickets[index].request &&
+        ring->tickets[index].request->fd == fd)
       return true;
   return false;
 }
@@ -124,7 +176,11 @@ void ring_release_fd(gyre_backend *backend, int fd) {
 }
 
 void requests_decline(struct ring *ring, bool retired) {
-  for (size_t index = 0; index < ring->tickets_used; index++)
-    if (ring->tickets[index].request && ring->tickets[index].is_retired == retired)
+  for (size_t index = 0; index < ring->tickets_used; index++) {
+    const struct ticket *ticket = &ring->tickets[index];
+    if (ticket->request && ticket->is_retired == retired)
       finish_ticket(ring, (uint32_t)index, &(gyre_completion){0});
+    else if (ticket->awaits_notice && ticket->is_retired == retired)
+      finish_notice(ring, (uint32_t)index);
+  }
 }

@@ -46,11 +46,14 @@ struct watch {
 
 struct ticket {
   gyre_request *request;
+  void *pin; /* the host's, once a zero-copy send has completed and left its bytes in use */
   uint32_t next_free;
   int32_t result;
   uint16_t generation;
   uint8_t awaited; /* completions: the request's, and its fence's */
   bool uses_worker, is_cancelled;
+  bool awaits_notice; /* the second CQE of a zero-copy send, which may outlast the request */
+  bool has_notice;
   bool is_retired;    /* a retired ring has it */
   bool must_be_whole; /* with RWF_NOWAIT, a short count only says where it would have waited */
 };
@@ -108,8 +111,9 @@ struct ring {
 
   struct ticket *tickets;
   size_t ticket_count, tickets_used, tickets_held;
-  size_t tickets_retired; /* among those held */
-  uint32_t free_ticket;   /* its index plus one, or 0 */
+  size_t tickets_retired;    /* among those held */
+  size_t pins, pins_retired; /* tickets that have one. They do not count as held */
+  uint32_t free_ticket;      /* its index plus one, or 0 */
 };
 
 /* setup.c */

@@ -10,6 +10,9 @@
  * retired. Its polls and socket requests advance only in an enter, so they can start again at once,
  * but their files count as held. What a kernel worker has may still write to its buffer, and stays
  * in flight until the lifeline hangs up.
+ *
+ * Nor does it happen while a socket has the bytes of a zero-copy send, which no cancel takes back.
+ * That ring is retired too, and its lifeline stands in for the notices.
  */
 #include "ring.h"
 
@@ -40,6 +43,10 @@ static bool is_busy(const struct ring *ring, size_t *first_polled) {
   return *first_polled < ring->watch_count || ring->tickets_held > ring->tickets_retired;
 }
 
+static bool has_own_pins(const struct ring *ring) {
+  return ring->pins > ring->pins_retired;
+}
+
 /* Whether the ring could outlive its fd, and keep none of the program's files or buffers. */
 static bool is_harmless(const struct ring *ring) {
   for (size_t fd = 0; fd < ring->watch_count; fd++)
@@ -67,13 +74,16 @@ static bool cancel_everything(struct ring *ring) {
 
 /* An epoll set forgets a file with its last reference. So one that watches the ring for room in its
  * queue stays readable exactly while another process has the ring. */
-static bool close_and_await_teardown(struct ring *ring) {
+static bool close_and_await_teardown(struct ring *ring, bool *may_hold_files) {
   int witness = epoll_create1(EPOLL_CLOEXEC);
   epoll_ctl(witness, EPOLL_CTL_ADD, ring->uring.ring_fd, &(struct epoll_event){.events = EPOLLOUT});
   ring->exists = false;
   io_uring_queue_exit(&ring->uring);
-  bool is_gone = has_event(ring->lifeline_fd, CHILD_LIMIT_MS) ||
-                 (!has_event(witness, 0) && has_event(ring->lifeline_fd, TEARDOWN_LIMIT_MS));
+  bool is_gone = has_event(ring->lifeline_fd, CHILD_LIMIT_MS);
+  bool is_shared = !is_gone && has_event(witness, 0);
+  if (!is_gone && !is_shared && !has_own_pins(ring))
+    is_gone = has_event(ring->lifeline_fd, TEARDOWN_LIMIT_MS);
+  *may_hold_files = is_shared || !has_own_pins(ring);
   if (witness >= 0)
     close(witness);
   return is_gone;
@@ -82,22 +92,23 @@ static bool close_and_await_teardown(struct ring *ring) {
 /* Closed rings have no lifeline, but their teardown starts first, and interrupts at its start. */
 void ring_end_with_closed(struct ring *ring) {
   closed_rings_release();
-  close_and_await_teardown(ring);
+  close_and_await_teardown(ring, &(bool){false});
   ring_destroy(ring);
 }
 
-static bool retire(struct ring *ring) {
+static bool retire(struct ring *ring, bool may_hold_files) {
   struct retired_ring *retired = gyre_realloc(NULL, sizeof *retired);
   if (!retired)
     return false;
   *retired = (struct retired_ring){ring->retired, ring->lifeline_fd};
   ring->retired = retired;
   ring->lifeline_fd = -1;
-  for (size_t fd = 0; fd < ring->watch_count; fd++)
+  for (size_t fd = 0; may_hold_files && fd < ring->watch_count; fd++)
     if (ring->watches[fd].polls > 0 || ring->watches[fd].requests > 0)
       ring->watches[fd].is_held = true;
   for (size_t index = 0; index < ring->tickets_used; index++) {
     struct ticket *ticket = &ring->tickets[index];
+    ticket->is_retired |= ticket->pin != NULL;
     if (!ticket->request || ticket->is_retired)
       continue;
     ticket->is_retired = ticket->uses_worker || request_type_of(ticket->request)->uses_disk ||
@@ -107,6 +118,7 @@ static bool retire(struct ring *ring) {
       workers_release(ring, false);
     ticket->uses_worker = false;
   }
+  ring->pins_retired = ring->pins;
   return true;
 }
 
@@ -119,9 +131,12 @@ void ring_abandon(struct ring *ring) {
   bool is_idle = is_harmless(ring);
   if (may_enter && (!is_idle || sandbox_allows(FEATURE_RING, gyre_clock_ns())))
     is_idle |= cancel_everything(ring);
+  is_idle &= !has_own_pins(ring);
+  bool may_hold_files;
   if (is_idle && closed_rings_count() >= CLOSED_MAX)
     ring_end_with_closed(ring);
-  else if (!is_idle && !close_and_await_teardown(ring) && !retire(ring))
+  else if (!is_idle && !close_and_await_teardown(ring, &may_hold_files) &&
+           !retire(ring, may_hold_files))
     has_event(ring->lifeline_fd, -1);
   ring_destroy(ring);
   requests_decline(ring, false);

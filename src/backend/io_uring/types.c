@@ -80,6 +80,11 @@ static void prepare_sendmsg(struct io_uring_sqe *sqe, const gyre_request *reques
     io_uring_prep_sendmsg(sqe, request->fd, message, (unsigned)request->flags);
 }
 
+static void prepare_send_zero_copy(struct io_uring_sqe *sqe, const gyre_request *request) {
+  io_uring_prep_send_zc(sqe, request->fd, request->bytes, clamp_length(request->length),
+                        MSG_NOSIGNAL, 0);
+}
+
 /* ---- Files ---- */
 
 static bool file_suits(const struct ring *ring, const gyre_request *request) {
@@ -155,6 +160,7 @@ const struct request_type *request_type_of(const gyre_request *request) {
     ROW(RECV_MULTISHOT, socket_suits, prepare_recv_multishot)
     ROW(RECVMSG, recvmsg_suits, prepare_recvmsg)
     ROW(SENDMSG, sendmsg_suits, prepare_sendmsg)
+    ROW(SEND_ZERO_COPY, socket_suits, prepare_send_zero_copy)
     ROW(READ, read_suits, prepare_read, .uses_disk = true)
     ROW(WRITE, write_suits, prepare_write, .uses_disk = true)
     ROW(READV, read_suits, prepare_readv, .uses_disk = true)
@@ -172,9 +178,6 @@ const struct request_type *request_type_of(const gyre_request *request) {
   case GYRE_REQUEST_MKDIRAT:
   case GYRE_REQUEST_FTRUNCATE:
   case GYRE_REQUEST_FALLOCATE:
-    break;
-
-  case GYRE_REQUEST_SEND_ZERO_COPY:
     break;
 
   case GYRE_REQUEST_SPLICE: /* no backend is offered these */
