@@ -542,15 +542,23 @@ GYRE_API int gyre_resume(gyre_loop *loop, gyre_op *op);
 
 /* ---- Operations that move bytes without a copy ---- */
 
+/* The first two keep their order on both fds, and the release of either cancels them. Either may be
+ * GYRE_PREVIOUS_FD, and is then the one that a successor gets. Otherwise that is the first. */
+
 /* Waits for bytes on `from_fd`, moves up to `length` of them, and ends when `to_fd` has taken them
- * all. Each is a stream socket or a pipe, and is made non-blocking. 0 is the end of the input. */
+ * all. Each is a stream socket or a pipe, and is made non-blocking. 0 is the end of the input. A
+ * cancel or a deadline that loses bytes which were taken gives -ECONNABORTED, as do the sends that
+ * are behind it or start before its callback. */
 GYRE_API int gyre_splice(gyre_loop *loop, gyre_op *op, int from_fd, int to_fd, size_t length,
                          gyre_op_cb callback);
-/* As gyre_send, for `length` bytes of a file. It is short if the file ends first. */
+/* As gyre_send, for `length` bytes of a file. It is short if the file ends first. `fd` is a stream
+ * socket, and is made non-blocking. While a worker has it, it is a file operation on both fds. */
 GYRE_API int gyre_sendfile(gyre_loop *loop, gyre_op *op, int fd, int file_fd, int64_t offset,
                            size_t length, gyre_op_cb callback);
 /* As gyre_send, but the kernel may send from `bytes` itself. The one callback comes when it no
- * longer needs them, which can be after those of later sends. */
+ * longer needs them, which can be after those of later sends. No cancel takes them back. Until then
+ * gyre_release_fd gives -EBUSY, although the fd may be closed, and gyre_close closes it at once but
+ * calls back afterwards. */
 GYRE_API int gyre_send_zero_copy(gyre_loop *loop, gyre_op *op, int fd, const void *bytes,
                                  size_t length, gyre_op_cb callback);
 

@@ -71,7 +71,7 @@ static inline bool ends_with_callback(const gyre_source *source) {
 }
 
 static inline bool has_requests_in_flight(const gyre_loop *loop) {
-  return loop->ops.in_flight + loop->sockets.receiving > 0;
+  return loop->ops.in_flight + loop->ops.pins + loop->sockets.receiving > 0;
 }
 
 static inline bool has_ready(const gyre_loop *loop) {

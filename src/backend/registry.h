@@ -8,9 +8,11 @@
 
 struct backend_state {
   gyre_host host;
-  gyre_backend *main; /* NULL in a forked child until it runs */
-  bool redo_wait;     /* the backend gave work back during the wait */
-  bool may_fall_back; /* "auto" chose it */
+  gyre_backend *main;        /* NULL in a forked child until it runs */
+  bool redo_wait;            /* the backend gave work back during the wait */
+  bool may_fall_back;        /* "auto" chose it */
+  gyre_backend *former_ring; /* after a fall-back, while zero-copy sends linger in it */
+  gyre_timer former_ring_check;
   char *wanted;
   const char *name;
   char reason[ERROR_TEXT_SIZE];
@@ -31,6 +33,9 @@ static inline bool backend_holds_fd(gyre_backend *backend, int fd) {
 
 /* Makes a ring fail, rather than risk a syscall under a filter that the program installs later. */
 void ring_yield_to_filters(gyre_backend *backend);
+
+/* Does what a close would, but waits for no zero-copy send. Each call looks for their end. */
+void ring_give_up(gyre_backend *backend);
 
 /* Names the loop's side set and wake-up fd, which no one misses if a closed ring keeps them. */
 void ring_note_own_fds(gyre_backend *backend, int side_fd, int wake_fd);

@@ -13,6 +13,30 @@ static gyre_event describe(gyre_source *source, bool may_delay) {
   return event;
 }
 
+/* The other fd of an operation that has two, or ANY_ORDER. */
+static int second_fd_of(const gyre_source *source) {
+  const gyre_op *op = (const gyre_op *)source;
+  return source->kind == SOURCE_OP && op_is_relay(op) && op->request.second_fd >= 0
+             ? op->request.second_fd
+             : ANY_ORDER;
+}
+
+/* Such an operation keeps its order on both, so their events all get one value. */
+static void join_fds(gyre_event *events, size_t count) {
+  int seconds[ARRANGE_MAX];
+  for (size_t i = 0; i < count; i++)
+    seconds[i] = second_fd_of(events[i].token);
+  for (size_t i = 0; i < count; i++) {
+    int second = seconds[i], joined = events[i].fd;
+    if (joined == ANY_ORDER)
+      events[i].fd = second;
+    for (size_t j = 0; second != ANY_ORDER && joined != ANY_ORDER && j < count; j++) {
+      events[j].fd = events[j].fd == second ? joined : events[j].fd;
+      seconds[j] = seconds[j] == second ? joined : seconds[j];
+    }
+  }
+}
+
 /* Had the events come later, the loop would have waited for them, unless a timer ended the wait. */
 static bool would_have_waited(gyre_loop *loop) {
   gyre_update_time(loop);
@@ -35,6 +59,7 @@ void arrange_batch(gyre_loop *loop, bool mode_waits) {
   size_t count = ARRANGE_MAX - first;
   if (count == 0)
     return;
+  join_fds(&events[first], count);
   size_t now = loop->backend.main->type->arrange(loop->backend.main, &events[first], count);
   if (now == 0 && would_have_waited(loop))
     now = 1;

@@ -26,9 +26,27 @@ static void announce(gyre_loop *loop, const char *name) {
   }
 }
 
+static void close_former_ring(gyre_loop *loop, bool forked) {
+  gyre_timer_stop(loop, &loop->backend.former_ring_check);
+  if (loop->backend.former_ring)
+    ring_backend.close(loop->backend.former_ring, forked);
+  loop->backend.former_ring = NULL;
+}
+
+/* Its close would wait for the bytes of zero-copy sends, and so for their peers. */
+static void check_former_ring(gyre_loop *loop, gyre_timer *timer) {
+  enum { CHECK_NS = 10 * NS_PER_MS };
+  has_own_backend(loop); /* a forked child drops it */
+  if (loop->backend.former_ring)
+    ring_give_up(loop->backend.former_ring);
+  if (loop->ops.pins > 0)
+    op_timer_start(loop, timer, CHECK_NS, check_former_ring);
+  else
+    close_former_ring(loop, false);
+}
+
 /* The side set, if there is one, takes its place and keeps its own watches. */
-static void close_backend(gyre_loop *loop, bool forked) {
-  loop->backend.main->type->close(loop->backend.main, forked);
+static void replace_backend(gyre_loop *loop) {
   loop->backend.main = loop->fds.side;
   loop->fds.side = NULL;
   loop->fds.side_fd = -1;
@@ -41,8 +59,12 @@ static void close_backend(gyre_loop *loop, bool forked) {
 
 void detach_backend(gyre_loop *loop) {
   embed_close(loop);
-  while (loop->backend.main)
-    close_backend(loop, loop->fork.epoch != fork_epoch());
+  bool forked = loop->fork.epoch != fork_epoch();
+  close_former_ring(loop, forked);
+  while (loop->backend.main) {
+    loop->backend.main->type->close(loop->backend.main, forked);
+    replace_backend(loop);
+  }
   gyre_watcher_pause(loop, &loop->run.wake_watcher);
   mailbox_close(loop);
 }
@@ -64,7 +86,9 @@ static void leave_parent(gyre_loop *loop) {
   write_behind_discard(loop);
   file_jobs_leave_parent(loop);
   detach_backend(loop);
+  zero_copy_leave_parent(loop);
   mailbox_collect_jobs(loop);
+  relays_leave_parent(loop);
   files_forget_pool(loop);
   loop->unfinished -= loop->thread.pooled;
   loop->thread.pooled = 0;
@@ -79,8 +103,9 @@ static int open_mailbox(gyre_loop *loop) {
 }
 
 int attach_backend(gyre_loop *loop) {
-  loop->backend.host = (gyre_host){fd_report,    op_complete_request, host_setting,
-                                   host_explain, &loop->counters,     read_ahead_complete};
+  loop->backend.host =
+      (gyre_host){fd_report,       op_complete_request, host_setting,  host_explain,
+                  &loop->counters, read_ahead_complete, zero_copy_pin, zero_copy_unpin};
   loop->fork.leave_parent = leave_parent;
   loop->fork.epoch = fork_epoch();
   int error = backend_open_for_loop(loop->backend.wanted, &loop->backend.host, &loop->backend.main);
@@ -121,7 +146,9 @@ int gyre_loop_fork(gyre_loop *loop) {
 void fall_back_to_epoll(gyre_loop *loop, const char *cause) {
   char reason[ERROR_TEXT_SIZE];
   snprintf(reason, sizeof reason, "auto fell back to epoll: %.300s", cause);
-  close_backend(loop, false);
+  loop->backend.former_ring = loop->backend.main;
+  check_former_ring(loop, &loop->backend.former_ring_check);
+  replace_backend(loop);
   loop->backend.may_fall_back = false;
   loop->backend.redo_wait = true;
   embed_follow_fallback(loop);

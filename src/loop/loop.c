@@ -61,6 +61,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
 static void free_loop(gyre_loop *loop) {
   observe_close(loop);
   file_jobs_free(loop);
+  relays_free(loop);
   socket_buffers_free(loop);
   fds_free(loop);
   gyre_free(loop->ops.received);
@@ -106,6 +107,7 @@ static void close_fds(gyre_loop *loop) {
     if (loop->fds.entries[fd].armed && (int)fd != loop->thread.mailbox.fd)
       fd_disarm(loop, (int)fd);
   detach_backend(loop);
+  relays_free(loop);
 }
 
 int gyre_loop_destroy(gyre_loop *loop) {

@@ -106,7 +106,8 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
   ops->reading.has_received = ops->receives_ahead = false;
   ops->cut_send = ops->cut_write = NULL;
   loop->ops.released = true;
-  return gyre_list_empty(&ops->files) ? 0 : -EBUSY;
+  bool lingers = UNLIKELY(loop->ops.pins > 0) && zero_copy_release(loop, ops, NULL);
+  return gyre_list_empty(&ops->files) && !lingers ? 0 : -EBUSY;
 }
 
 /* Takes requests back from the backend. As the caller cancelled none, the loop does them itself. */

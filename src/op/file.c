@@ -30,6 +30,8 @@ static bool close_is_quick(int fd) {
 /* The number is free from here on, so the close happens now or not on this thread at all. */
 static void start_close(gyre_loop *loop, gyre_op *op) {
   int fd = op->request.fd;
+  if (UNLIKELY(loop->ops.pins > 0))
+    zero_copy_release(loop, fd_ops_at(loop, fd), op);
   route_begin(loop, &op->request);
   bool is_quick = close_is_quick(fd);
   ssize_t result = is_quick ? call_blocking(&op->request) : gyre_try_close(loop, fd);
@@ -53,7 +55,7 @@ static void release_and_close(gyre_loop *loop, gyre_op *op) {
 }
 
 /* It goes on in the next flush, since a backend may be in the middle of reporting. */
-static void resume_close(gyre_loop *loop, const struct fd_ops *ops) {
+void file_resume_close(gyre_loop *loop, const struct fd_ops *ops) {
   gyre_op *closer = ops->closer;
   if (closer && gyre_list_empty(&ops->files) && gyre_list_empty(&closer->source.link))
     gyre_list_append(&loop->ops.files_queued, &closer->source.link);
@@ -83,7 +85,7 @@ static void leave_fd(gyre_loop *loop, gyre_op *op) {
   if (stream && stream->first == op)
     stream_leave(loop, stream);
   if (ops)
-    resume_close(loop, ops);
+    file_resume_close(loop, ops);
 }
 
 void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {

@@ -95,6 +95,10 @@ void op_finish(gyre_loop *loop, gyre_op *op, ssize_t result) {
   if (UNLIKELY(op->progress & OP_MULTISHOT)) /* it may have been woken */
     gyre_list_remove(&op->source.link);
   op->result = UNLIKELY(op->cancel_result) && result == -ECANCELED ? op->cancel_result : result;
+  if (UNLIKELY(op_is_pinned(op))) {
+    zero_copy_linger(loop, op);
+    return;
+  }
   op->progress = OP_FINISHED;
   gyre_list_append(&loop->ready, &op->source.link);
 }
@@ -120,6 +124,9 @@ static void end(gyre_loop *loop, gyre_op *op) {
     gyre_release_fd(loop, op->request.fd);
     close(op->request.fd);
   }
+  const struct op_type *type = op_type_of(&op->request);
+  if (type->end)
+    type->end(loop, op);
   if (op->chained)
     chain_continue(loop, op);
   loop->unfinished--;

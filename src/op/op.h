@@ -60,6 +60,8 @@ struct op_type {
   void (*begin)(gyre_loop *loop, gyre_op *op);
   /* Leads to op_finish, now or later. A multishot kind's must be now. */
   void (*cancel)(gyre_loop *loop, gyre_op *op);
+  /* Optional: just before the last callback, even of one that never began. */
+  void (*end)(gyre_loop *loop, gyre_op *op);
 };
 
 /* In gyre_op.progress. */
@@ -73,6 +75,7 @@ enum {
   OP_WAITING = 64,   /* in a chain, for its predecessor */
   OP_MULTISHOT = 128,
   OP_PAUSED = 256,
+  OP_LINGERING = 512, /* it has its result, and waits for the kernel: see zero_copy.c */
 };
 
 /* For `gyre stat`, the rest of `progress` has a file call's kind, and why it is not inline. */
@@ -145,6 +148,14 @@ struct file_jobs {
   struct process_hook exit_hook;
 };
 
+/* What splices and sendfiles have left for the next. */
+struct relay_state {
+  struct relay *spare;
+  int pipes[4][2]; /* empty ones */
+  size_t pipe_count;
+  char *bytes;
+};
+
 /* The facts of the last fd that took the route. They hold until user code runs. */
 struct route_memo {
   int fd;
@@ -159,7 +170,9 @@ struct route_memo {
 struct op_state {
   gyre_link typeless_reads; /* streams that wait to read a file without a type */
   size_t in_flight;         /* requests that the backend holds */
-  gyre_link files_queued;   /* file operations that the next flush starts */
+  size_t pins;              /* zero-copy requests whose bytes the kernel still has */
+  struct relay_state relays;
+  gyre_link files_queued; /* file operations that the next flush starts */
   gyre_link files_in_flight;
   size_t files_in_flight_count;
   struct file_jobs jobs;
@@ -175,8 +188,29 @@ static inline bool op_is_file(const gyre_op *op) {
   return op_type_of(&op->request)->queue == QUEUE_FILES;
 }
 
+/* In a queue, that is one of its parts: see relay.c. */
+static inline bool op_is_relay(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_SPLICE || op->request.kind == GYRE_REQUEST_SENDFILE;
+}
+
+/* Whether send_merge.c makes its requests. */
+static inline bool op_is_merged_send(const gyre_op *op) {
+  return op->request.kind == GYRE_REQUEST_SEND || op->request.kind == GYRE_REQUEST_SEND_ZERO_COPY;
+}
+
 static inline bool op_is_send(const gyre_op *op) {
-  return op->request.kind == GYRE_REQUEST_SEND || op->request.kind == GYRE_REQUEST_SENDMSG;
+  return op_is_merged_send(op) || op->request.kind == GYRE_REQUEST_SENDMSG || op_is_relay(op);
+}
+
+static inline bool op_is_pinned(const gyre_op *op) {
+  return (op->request.kind == GYRE_REQUEST_SEND_ZERO_COPY ||
+          op->request.kind == GYRE_REQUEST_CLOSE) &&
+         op->request.flags > 0;
+}
+
+/* What a send gets that starts while the stream is cut. */
+static inline ssize_t cut_error(const struct fd_ops *ops) {
+  return ops->cut_send->result < 0 ? ops->cut_send->result : -ECANCELED;
 }
 
 static inline gyre_op *op_of_fd_link(gyre_link *link) {
@@ -251,6 +285,8 @@ void queues_report(gyre_loop *loop, struct fd_client *client, int events);
 void queue_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
 void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result);
 void queue_cancel(gyre_loop *loop, gyre_op *op);
+/* Whether nothing has to leave before this operation of the writing queue. */
+bool queue_may_write(const gyre_loop *loop, const struct fd_ops *ops, const gyre_op *op);
 
 /* send_merge.c */
 gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops);
@@ -259,12 +295,36 @@ void merged_send_complete(gyre_loop *loop, struct fd_ops *ops, ssize_t result);
 /* Finishes any queued operation with `error`. A send that leaves a gap takes the later ones along.
  */
 void queued_op_abort(gyre_loop *loop, struct fd_ops *ops, gyre_op *op, ssize_t error);
+/* Ends the queued sends, and those that start before `cut` has called back. */
+void sends_cut(gyre_loop *loop, struct fd_ops *ops, const gyre_op *cut, ssize_t error);
+
+/* relay.c. Unless a try gives WOULD_BLOCK, the part has left its queue or has paused. */
+ssize_t relay_try(gyre_loop *loop, gyre_op *part, bool just_woken);
+void relay_abort(gyre_loop *loop, const gyre_op *part, ssize_t error);
+void relays_leave_parent(gyre_loop *loop);
+void relays_free(gyre_loop *loop);
+extern const struct op_type splice_type, sendfile_type;
+
+/* zero_copy.c */
+/* Whether the backend is to be asked for the rest of this send. */
+bool zero_copy_suits(gyre_loop *loop, const gyre_op *op);
+void *zero_copy_pin(gyre_host *host, gyre_request *request);
+void zero_copy_unpin(gyre_host *host, void *pin);
+/* In place of the ready queue, for an operation that has finished with pins. */
+void zero_copy_linger(gyre_loop *loop, gyre_op *op);
+/* Whether sends linger on the fd. A `closer` then calls back only after them. */
+bool zero_copy_release(gyre_loop *loop, struct fd_ops *ops, gyre_op *closer);
+/* The kernel has the parent's pages, and not the child's. */
+void zero_copy_leave_parent(gyre_loop *loop);
+extern const struct op_type send_zero_copy_type;
 
 /* send_datagrams.c: sends those at the head of the queue together, if there are several. False if
  * it has left some that should go one by one, without waiting for the backend. */
 bool datagrams_send(gyre_loop *loop, struct fd_ops *ops);
 
 /* socket_calls.c */
+/* How much of `length` the backend lets one call move. */
+size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction);
 size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count);
 ssize_t try_accept(gyre_loop *loop, gyre_request *request);
 ssize_t try_connect(gyre_loop *loop, gyre_request *request);
@@ -320,6 +380,8 @@ void route_forget_backend(gyre_loop *loop);
 /* file.c */
 void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op);
 void file_finish(gyre_loop *loop, gyre_op *op, ssize_t result);
+/* For when an operation has left the fd's `files`. */
+void file_resume_close(gyre_loop *loop, const struct fd_ops *ops);
 void files_flush(gyre_loop *loop);
 void file_cancel(gyre_loop *loop, gyre_op *op);
 void files_forget_pool(gyre_loop *loop);

@@ -160,10 +160,9 @@ const struct op_type *op_type_of(const gyre_request *request) {
     ROW_ELSEWHERE(ACCEPT_MULTISHOT, accept_multishot_type)
     ROW_ELSEWHERE(RECV_MULTISHOT, recv_multishot_type)
 
-  case GYRE_REQUEST_SEND_ZERO_COPY:
-  case GYRE_REQUEST_SPLICE:
-  case GYRE_REQUEST_SENDFILE:
-    break;
+    ROW_ELSEWHERE(SEND_ZERO_COPY, send_zero_copy_type)
+    ROW_ELSEWHERE(SPLICE, splice_type)
+    ROW_ELSEWHERE(SENDFILE, sendfile_type)
 
   case GYRE_REQUEST_SEND_DATAGRAMS:
   case GYRE_REQUEST_RECV_DATAGRAMS:

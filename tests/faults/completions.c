@@ -62,6 +62,8 @@ static int choose_error(const struct io_uring_sqe *sqe) {
   case IORING_OP_WRITEV:
   case IORING_OP_STATX:
     return take_completion_chance("a file request's CQE", HIDDEN | NOT_DONE);
+  case IORING_OP_SEND_ZC:
+    return take_completion_chance("a zero-copy send's CQE", HIDDEN | NOT_DONE | NOBUFS);
   case IORING_OP_ACCEPT:
   case IORING_OP_CONNECT:
   case IORING_OP_RECV:
@@ -83,7 +85,8 @@ static unsigned short_length(const struct io_uring_sqe *sqe) {
   if (sqe->opcode == IORING_OP_WRITE ||
       (sqe->opcode == IORING_OP_READ && (sqe->rw_flags & RWF_NOWAIT)))
     return sqe->len / 2 / SECTOR_BYTES * SECTOR_BYTES;
-  if (sqe->opcode == IORING_OP_SEND || sqe->opcode == IORING_OP_RECV)
+  if (sqe->opcode == IORING_OP_SEND || sqe->opcode == IORING_OP_SEND_ZC ||
+      sqe->opcode == IORING_OP_RECV)
     return is_stream(sqe->fd) ? sqe->len / 2 : 0;
   if (sqe->opcode != IORING_OP_SENDMSG || !is_stream(sqe->fd))
     return 0;

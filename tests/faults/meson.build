@@ -23,6 +23,7 @@ drop_in_faults = {
 
 fault_programs = {
   'faults-native': executable('native', fault_sources, 'native_loop.c', 'native.c',
+    'native_copyless.c',
     kwargs: native_faults,
   ),
   'faults-drop-in': executable('drop-in', fault_sources,

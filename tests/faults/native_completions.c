@@ -32,6 +32,23 @@ TEST(a_connection_with_its_listener_in_the_side_set) {
   sweep_completions(connect_and_transfer, "");
 }
 
+/* No more than the peer takes unread, or a scenario that gives up would wait for ever. */
+static void send_without_a_copy(void) {
+  enum { SIZE = 50000 };
+  int fds[2];
+  make_tcp_pair(fds);
+  keep_fd(fds[0]);
+  keep_fd(fds[1]);
+  START(0, gyre_send_zero_copy, fds[0], payload, SIZE, on_op);
+  receive_payload(fds[1], 1, 0, SIZE);
+  settle();
+  assert_int_equal(results[0], SIZE);
+}
+
+TEST(a_zero_copy_send_that_is_refused_or_short) {
+  sweep_completions(send_without_a_copy, "");
+}
+
 static void on_any_result(gyre_loop *unused, gyre_op *op, ssize_t result) {
   on_op(unused, op, 0);
   results[op - ops] = result;
