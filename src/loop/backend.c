@@ -88,6 +88,7 @@ static void leave_parent(gyre_loop *loop) {
   detach_backend(loop);
   zero_copy_leave_parent(loop);
   mailbox_collect_jobs(loop);
+  lookups_leave_parent(loop);
   relays_leave_parent(loop);
   files_forget_pool(loop);
   loop->unfinished -= loop->thread.pooled;
@@ -123,6 +124,7 @@ int attach_backend(gyre_loop *loop) {
   if (!error && type == &ring_backend)
     ring_note_own_fds(loop->backend.main, loop->fds.side_fd, loop->thread.mailbox.fd);
   if (!error) {
+    registered_buffers_announce(loop);
     live_describe_backend(loop);
     return 0;
   }

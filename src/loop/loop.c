@@ -16,6 +16,7 @@ static void init_state(gyre_loop *loop) {
       &loop->ready_last,
       &loop->dispatching,
       &loop->thread.asyncs,
+      &loop->thread.mail_waiters,
       &loop->ops.files_queued,
       &loop->ops.files_in_flight,
       &loop->ops.typeless_reads,
@@ -65,6 +66,7 @@ static void free_loop(gyre_loop *loop) {
   socket_buffers_free(loop);
   fds_free(loop);
   gyre_free(loop->ops.received);
+  gyre_free(loop->ops.registered);
   gyre_free(loop->backend.wanted);
   gyre_free(loop);
 }

@@ -29,6 +29,7 @@ foreach name : [
   'builtin_slow_disk',
   'builtin_zero_copy',
   'cancel',
+  'channels',
   'crowds',
   'datagram_queue',
   'datagram_waits',
@@ -37,13 +38,16 @@ foreach name : [
   'hazard_transfer',
   'hazard_watch',
   'hooks',
+  'hosts',
   'loops',
   'misuse',
+  'multishot',
   'phases',
   'pool',
   'process',
   'sendfile',
   'sends',
+  'signals',
   'sockets',
   'splice',
   'stress',
@@ -65,7 +69,16 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
   dependencies: native_tools,
 )]]
 
-foreach name : ['builtin_file_route', 'caches', 'files', 'hazards_files', 'streams']
+foreach name : [
+  'builtin_file_route',
+  'caches',
+  'chains',
+  'deadlines',
+  'file_changes',
+  'files',
+  'hazards_files',
+  'streams',
+]
   program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
     link_whole: name == 'hazards_files' ? file_hazards : [],
     kwargs: name.startswith('builtin_') ? {} : native_install,
