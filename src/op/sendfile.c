@@ -11,7 +11,8 @@ enum { JOB_BYTES = 2 << 20, COPY_BYTES = 16 << 10 };
 
 /* ---- On a worker ---- */
 
-/* For files that cannot be spliced, as many in /proc. What the socket refuses is read again. */
+/* For files that cannot be spliced, as many in /proc, and in sandboxes. What the socket refuses is
+ * read again. */
 static ssize_t copy_some(const struct relay *relay, off_t offset, size_t length) {
   char bytes[COPY_BYTES];
   ssize_t size = RETRY_SYSCALL(
@@ -24,7 +25,9 @@ static ssize_t send_some(const struct relay *relay) {
   size_t length = relay->job_length - relay->job_sent;
   ssize_t result =
       RETRY_SYSCALL(sendfile(output_fd(relay), input_fd(relay), &(off_t){offset}, length));
-  return result == -EINVAL || result == -ENOSYS ? copy_some(relay, offset, length) : result;
+  return result == -EINVAL || result == -ENOSYS || result == -EPERM
+             ? copy_some(relay, offset, length)
+             : result;
 }
 
 static void run_job(gyre_job *job) {

@@ -2,7 +2,9 @@
 #include "filter.h"
 #include "zero_copy.h"
 
-static void linger_on(const char *backend, const char *settings) {
+static void linger_on(const char *backend, const char *mode) {
+  char settings[64];
+  snprintf(settings, sizeof settings, "ring_sockets=1,sqpoll=0,task_run=%s", mode);
   use_loop_with((gyre_options){.backend = backend, .settings = settings});
   leave_bytes_queued();
   assert_string_equal(gyre_loop_backend(loop), "io_uring");
@@ -22,7 +24,7 @@ static void finish_lingering(void) {
 }
 
 TEST(the_callback_waits_for_the_peer_in_each_mode) {
-  const char *const modes[] = {"task_run=defer", "task_run=coop", "task_run=interrupt"};
+  const char *const modes[] = {"defer", "coop", "interrupt"};
   for (size_t i = 0; i < COUNT_OF(modes); i++) {
     linger_on("io_uring", modes[i]);
     finish_lingering();
@@ -35,7 +37,7 @@ static void take_a_turn(void) {
 
 TEST(a_ring_that_is_left_for_them_holds_no_other_file) {
   int link[2];
-  linger_on("io_uring", "task_run=defer");
+  linger_on("io_uring", "defer");
   make_socket_pair(link);
   start_recv(&other, link[0], arrived, 1);
   turns(1);
@@ -47,7 +49,7 @@ TEST(a_ring_that_is_left_for_them_holds_no_other_file) {
 }
 
 static void fall_back_while_lingering(void) {
-  linger_on("auto", NULL);
+  linger_on("auto", "defer");
   forbid(SYS_io_uring_enter, SECCOMP_RET_KILL_PROCESS);
   assert_loop_works();
   assert_string_equal(gyre_loop_backend(loop), "epoll");

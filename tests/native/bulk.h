@@ -11,7 +11,7 @@ enum { BULK = 600000 };
 
 /* Every stretch of it is different. */
 static char bulk[BULK];
-static char arrived[BULK + 64];
+static char arrived[BULK + 64] UNUSED;
 
 __attribute__((constructor)) static void fill_bulk(void) {
   for (size_t i = 0; i < BULK; i++)

@@ -77,7 +77,9 @@ static void pump_without_fds(void) {
   make_links(LINK_TCP, LINK_UNIX);
   turns(1);
   assert_ok(getrlimit(RLIMIT_NOFILE, &limit));
-  none = (struct rlimit){3, limit.rlim_max};
+  int first_free = dup(in[0]);
+  close(first_free);
+  none = (struct rlimit){(rlim_t)first_free, limit.rlim_max};
   assert_ok(setrlimit(RLIMIT_NOFILE, &none));
   pump_bulk();
   assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
