@@ -5,6 +5,7 @@ kv_server = executable('kv_server',
 )
 file_copy = executable('file_copy', 'file_copy.c', dependencies: gyre_dep)
 loop_per_core = executable('loop_per_core', 'loop_per_core.c', dependencies: [gyre_dep, threads])
+proxy = executable('proxy', 'proxy.c', dependencies: gyre_dep)
 epoll_port = executable('epoll_port', 'epoll_port.c', dependencies: gyre_dep)
 
 # Like any backend from outside, it takes only the public headers from Gyre.

@@ -19,6 +19,7 @@ example_tests = {
   'kv_server': [kv_server],
   'kv_log': [kv_server, watch_syncs],
   'kv_kills': [kv_server, watch_syncs, '6'],
+  'proxy': [proxy],
   'small': [file_copy, loop_per_core],
   'tutorial': [tutorial],
 }

@@ -26,6 +26,7 @@ foreach name : [
   'builtin_move',
   'builtin_sandbox',
   'builtin_select',
+  'builtin_sendfile',
   'builtin_slow_disk',
   'builtin_zero_copy',
   'cancel',
