@@ -26,6 +26,7 @@ static inline void set_buffer_size(int fd, int name, int size) {
 static inline void make_narrow_link(enum link kind, int fds[2]) {
   make_link(kind, fds);
   set_buffer_size(fds[1], SO_SNDBUF, 65536);
+  set_buffer_size(fds[0], SO_RCVBUF, 65536);
 }
 
 /* Runs the loop, and reads past it until `length` bytes have come or the stream has ended. */

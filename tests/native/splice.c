@@ -174,9 +174,10 @@ TEST(a_cancel_or_a_deadline_loses_nothing_while_it_waits_for_input) {
   discard_links();
 }
 
-/* Returns how much is before the splice's bytes. */
+/* Returns how much is before the splice's bytes. In Linux 6.1 a full local socket still takes some.
+ */
 static size_t stall_with_bytes(void) {
-  make_links(LINK_UNIX, LINK_UNIX);
+  make_links(LINK_UNIX, LINK_PIPE);
   size_t stuck = choke(out[1]);
   feed(in, "lost");
   start_splice(&call, 9);
@@ -329,7 +330,7 @@ TEST(it_gets_the_bytes_that_were_received_ahead) {
 static void splice_in_child(void) {
   assert_int_equal(result_of(&call), -ECONNABORTED);
   discard_links();
-  make_links(LINK_UNIX, LINK_UNIX);
+  make_links(LINK_UNIX, LINK_PIPE);
   choke(out[1]);
   feed(in, "child"); /* it stays in whichever pipe the child uses */
   start_splice(&call, 9);
@@ -372,7 +373,7 @@ TEST(it_goes_on_in_another_thread) {
 
 TEST(an_embedder_is_woken_for_both_sides) {
   int fd = gyre_loop_fd(loop);
-  make_links(LINK_UNIX, LINK_UNIX);
+  make_links(LINK_UNIX, LINK_PIPE);
   choke(out[1]);
   start_splice(&call, 9);
   turns(2);
