@@ -464,11 +464,11 @@ enum { GYRE_PREVIOUS_FD = -0x10000 };
  *
  *   gyre_fsync(loop, gyre_after(&write, &sync), fd, true, on_sync);
  *
- * It begins after the callback of `previous`. If that fails, or writes less than it was given, the
- * rest of the chain is cancelled, except that a gyre_close still closes its fd. Callbacks come in
- * order, but one that is itself cancelled while it waits, or whose fd is released, calls back at
- * once. The start gives -ENOENT unless `previous` is active, and -EBUSY if it has a successor. A
- * `previous` of NULL chains nothing.
+ * It is as if that call came just before the callback of `previous`. If that one fails, or writes
+ * less than it was given, the rest of the chain is cancelled, except that a gyre_close still closes
+ * its fd. Callbacks come in order, but one that is itself cancelled while it waits, or whose fd is
+ * released, calls back at once. The start gives -ENOENT unless `previous` is active, and -EBUSY if
+ * it has a successor. A `previous` of NULL chains nothing.
  */
 GYRE_API gyre_op *gyre_after(gyre_op *previous, gyre_op *op);
 
@@ -578,19 +578,20 @@ typedef struct gyre_datagram {
   void *bytes;
   size_t capacity; /* of `bytes`, for a receive */
   size_t length;
-  size_t
-      segment_size; /* unless 0, the bytes are datagrams of this size, and the last is no longer */
+  size_t segment_size; /* unless 0, the size of each datagram. The last may be shorter */
   gyre_address peer;
-  gyre_address local; /* where it arrived, or where to send it from. The port is not used */
-  uint8_t ecn;        /* 0 to 3 */
-  bool is_truncated;  /* it was longer than `capacity` */
-  uint8_t reserved[22];
+  gyre_address local;   /* where it arrived, or where to send it from. The port is not used */
+  uint8_t ecn;          /* 0 to 3 */
+  bool is_truncated;    /* it was longer than `capacity` */
+  uint8_t reserved[22]; /* zero in a send */
 } gyre_datagram;
 
-/* The result counts the entries that left. It is short if the next one failed or was cancelled. */
+/* At most 1,024 entries. The result counts those that left. It is short if the next one failed or
+ * was cancelled, and then part of that one's run may have left. */
 GYRE_API int gyre_send_datagrams(gyre_loop *loop, gyre_op *op, int fd,
                                  const gyre_datagram *datagrams, size_t count, gyre_op_cb callback);
-/* Waits for one, and fills up to `count` entries. The result is their number. */
+/* Waits for one, and fills up to `count` entries. The result is their number. Both calls give
+ * -EPROTOTYPE for a socket that is not UDP. */
 GYRE_API int gyre_recv_datagrams(gyre_loop *loop, gyre_op *op, int fd, gyre_datagram *datagrams,
                                  size_t count, gyre_op_cb callback);
 
