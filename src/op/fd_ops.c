@@ -108,7 +108,8 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
   ops->udp = (struct udp_facts){0};
   ops->direct_until_ns = 0;
   loop->ops.released = true;
-  return gyre_list_empty(&ops->files) ? 0 : -EBUSY;
+  bool lingers = UNLIKELY(loop->ops.pins > 0) && zero_copy_release(loop, ops, NULL);
+  return gyre_list_empty(&ops->files) && !lingers ? 0 : -EBUSY;
 }
 
 /* Takes requests back from the backend. As the caller cancelled none, the loop does them itself. */

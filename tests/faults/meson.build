@@ -25,6 +25,7 @@ fault_programs = {
   'faults-native': executable('native', fault_sources, 'native_loop.c', 'native.c',
     'native_network.c',
     'native_chains.c',
+    'native_copyless.c',
     kwargs: native_faults,
   ),
   'faults-drop-in': executable('drop-in', fault_sources,
