@@ -37,6 +37,9 @@ void ring_yield_to_filters(gyre_backend *backend);
 /* Does what a close would, but waits for no zero-copy send. Each call looks for their end. */
 void ring_give_up(gyre_backend *backend);
 
+/* Whether the settings and the kernel let a ring take such a request. */
+bool ring_supports(const gyre_backend *backend, const gyre_request *request);
+
 /* Names the loop's side set and wake-up fd, which no one misses if a closed ring keeps them. */
 void ring_note_own_fds(gyre_backend *backend, int side_fd, int wake_fd);
 

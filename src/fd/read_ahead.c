@@ -13,18 +13,20 @@
 #include <sys/mman.h>
 
 /* A transfer that fills one is large. */
-enum { BUFFER_BYTES = 2048, SPARE_BUFFERS = 64 };
+enum { BUFFER_BYTES = 2048, SPARE_BUFFERS = 64, CACHE_LINE_BYTES = 64 };
 
-/* Only the pages of the buffers in use are touched. */
+/* Only the pages of the buffers in use are touched. Without the gaps, all small messages would
+ * compete for the same few sets of the CPU's caches. */
 struct buffer_pool {
-  char bytes[GYRE_PROVIDED_BUFFERS_MAX][BUFFER_BYTES];
+  char bytes[GYRE_PROVIDED_BUFFERS_MAX][BUFFER_BYTES + CACHE_LINE_BYTES];
   struct {
     uint16_t start, end; /* of the unread bytes. An end of 0 means that it is in no queue */
     uint16_t next;
   } buffers[GYRE_PROVIDED_BUFFERS_MAX];
   size_t provided; /* the backend has each buffer below this that is in no queue */
-  /* Sockets with unread bytes. The pool grows with these, so idle ones cost it nothing. */
-  size_t holders, most_holders;
+  /* The sockets that have unread bytes, and those that found no buffer meanwhile. The pool grows
+   * with their sum, so idle sockets cost it nothing. */
+  size_t holders, starved, peak_demand;
   bool is_declined;
   struct process_hook fork_hook;
   atomic_bool has_forked;
@@ -57,7 +59,7 @@ static bool provide_enough(gyre_loop *loop) {
     sockets->pool = memory;
   }
   struct buffer_pool *pool = sockets->pool;
-  size_t wanted = SPARE_BUFFERS + 2 * pool->most_holders;
+  size_t wanted = SPARE_BUFFERS + 2 * pool->peak_demand;
   if (wanted > GYRE_PROVIDED_BUFFERS_MAX)
     wanted = GYRE_PROVIDED_BUFFERS_MAX;
   if (!process_hook_add(&pool->fork_hook, note_fork))
@@ -81,7 +83,8 @@ static void drop_first(gyre_loop *loop, struct socket_buffer *socket) {
   socket->first = loop->sockets.pool->buffers[id].next;
   if (--socket->filled == 0) {
     gyre_list_remove(&socket->unread_link);
-    loop->sockets.pool->holders--;
+    if (--loop->sockets.pool->holders == 0)
+      loop->sockets.pool->starved = 0;
   }
   recycle(loop, id);
 }
@@ -150,12 +153,18 @@ uint32_t read_ahead_reconcile(gyre_loop *loop, int fd, uint32_t events) {
   return events & GYRE_OUT ? events & ~(uint32_t)GYRE_IN : 0;
 }
 
+static void add_demand(struct buffer_pool *pool, size_t *count) {
+  ++*count;
+  if (pool->peak_demand < pool->holders + pool->starved)
+    pool->peak_demand = pool->holders + pool->starved;
+}
+
 static void enqueue(gyre_loop *loop, struct socket_buffer *socket, uint16_t id, uint16_t size) {
   struct buffer_pool *pool = loop->sockets.pool;
   pool->buffers[id].start = 0;
   pool->buffers[id].end = size;
-  if (socket->filled == 0 && ++pool->holders > pool->most_holders)
-    pool->most_holders = pool->holders;
+  if (socket->filled == 0)
+    add_demand(pool, &pool->holders);
   *(socket->filled++ == 0 ? &socket->first : &pool->buffers[socket->last].next) = id;
   socket->last = id;
   list_if_unread(loop, socket);
@@ -178,8 +187,10 @@ void read_ahead_complete(gyre_host *host, gyre_request *request,
   socket->is_receiving = false;
   loop->sockets.receiving--;
   socket_buffer_keep_error(socket, result);
+  if (result == -ENOBUFS && socket->filled == 0)
+    add_demand(loop->sockets.pool, &loop->sockets.pool->starved);
   if (result <= 0)
-    loop->fds.entries[request->fd].small_receives = 0;
+    loop->fds.entries[request->fd].small_receives = result == -ENOBUFS ? BUSY_AFTER - 1 : 0;
   fd_mark_dirty(loop, request->fd);
   loop->backend.redo_wait = true;
 }

@@ -12,8 +12,10 @@ static void forget_backend(gyre_loop *loop, struct fd_client *client) {
 }
 
 static void free_ops(struct fd_client *client) {
-  gyre_free(((struct fd_ops *)client)->iov);
-  gyre_free(client);
+  struct fd_ops *ops = (struct fd_ops *)client;
+  if (ops->iov != &ops->first_iov)
+    gyre_free(ops->iov);
+  gyre_free(ops);
 }
 
 void fd_ops_init(struct fd_ops *ops, int fd) {
@@ -21,6 +23,7 @@ void fd_ops_init(struct fd_ops *ops, int fd) {
                                              forget_backend, free_ops};
   ops->client.type = &type;
   ops->fd = fd;
+  ops->iov = &ops->first_iov;
   gyre_list_init(&ops->reading.ops);
   gyre_list_init(&ops->writing.ops);
   gyre_list_init(&ops->polls);

@@ -142,32 +142,35 @@ struct udp_facts {
 
 /* The operations of one fd. */
 struct fd_ops {
+  /* What each receive and send touches comes first, on few cache lines. */
   struct fd_client client;
   int fd;
   struct op_queue reading, writing;
-  gyre_link polls;     /* operations that wait for events, in no order */
-  gyre_link files;     /* file operations */
-  gyre_link others;    /* those that run themselves, and those that wait in a chain */
-  gyre_timer deadline; /* no operation's deadline is earlier */
-  gyre_timer accept_retry;
-  bool receives_ahead; /* gyre_recv_multishot has been used */
-  struct udp_facts udp;
-  struct stream stream_reads, stream_writes;
+  gyre_link polls; /* operations that wait for events, in no order */
+  gyre_link files; /* file operations */
+  gyre_op *closer; /* waits for `files` to empty */
   /* These were cut or have failed, and have yet to call back. Nothing may follow their bytes until
    * then. */
   const gyre_op *cut_send, *cut_write;
-  int cut_write_error;
   gyre_timer send_retry; /* stands in for readiness, where that says nothing */
+  /* The sends that are leaving as one sendmsg. */
+  size_t merged_count;
+  struct iovec *iov; /* `first_iov`, until more are needed */
+  size_t iov_capacity;
+  struct iovec first_iov;
+  struct msghdr message;
+  gyre_op merged;
+
+  gyre_timer deadline; /* no operation's deadline is earlier */
+  gyre_link others;    /* those that run themselves, and those that wait in a chain */
+  gyre_timer accept_retry;
+  bool receives_ahead; /* gyre_recv_multishot has been used */
+  struct udp_facts udp;
+  int cut_write_error;
+  struct stream stream_reads, stream_writes;
   /* What O_DIRECT reads go by, until that time: see file.c. */
   struct route_memo direct;
   uint64_t direct_until_ns;
-  gyre_op *closer; /* waits for `files` to empty */
-  /* The sends that are leaving as one sendmsg. */
-  gyre_op merged;
-  size_t merged_count;
-  struct msghdr message;
-  struct iovec *iov;
-  size_t iov_capacity;
 };
 
 /* File jobs that operations of the loop's own carry: see file_job.c. */

@@ -34,10 +34,16 @@ static size_t append_rest(struct iovec *out, size_t count, const gyre_op *op) {
 }
 
 static bool reserve_iov(struct fd_ops *ops, size_t count) {
-  struct iovec *iov = grow_array(ops->iov, &ops->iov_capacity, count + 1, sizeof *iov);
-  if (iov)
-    ops->iov = iov;
-  return iov != NULL;
+  if (count <= 1)
+    return true;
+  struct iovec *old = ops->iov == &ops->first_iov ? NULL : ops->iov;
+  struct iovec *iov = grow_array(old, &ops->iov_capacity, count, sizeof *iov);
+  if (!iov)
+    return false;
+  if (!old)
+    iov[0] = ops->first_iov;
+  ops->iov = iov;
+  return true;
 }
 
 /* The peer of a stream would take later bytes for the rest of a send that was cut or has failed. */

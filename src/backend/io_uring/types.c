@@ -1,6 +1,8 @@
 /* One row for each kind of request. Whatever the ring would get wrong does not suit it. */
 #include "ring.h"
 
+#include "registry.h"
+
 #include <linux/falloc.h>
 #include <string.h>
 
@@ -216,4 +218,14 @@ const struct request_type *request_type_of(const gyre_request *request) {
     break;
   }
   return NULL;
+}
+
+bool ring_supports(const gyre_backend *backend, const gyre_request *request) {
+  const struct ring *ring = (const struct ring *)backend;
+  const struct request_type *type = request_type_of(request);
+  struct io_uring_sqe sqe;
+  if (!type || !type->suits(ring, request))
+    return false;
+  type->prepare(&sqe, request);
+  return ring_has_opcode(ring, sqe.opcode);
 }

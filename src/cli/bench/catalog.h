@@ -10,7 +10,7 @@ enum {
   LONG = 4,  /* its operations are slow, so its samples last three times as long */
 };
 
-enum { TARGETS_MAX = 6 };
+enum { TARGETS_MAX = 8 };
 
 struct workload {
   const char *name, *description;

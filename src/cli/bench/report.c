@@ -230,8 +230,8 @@ static void add_target_row(json_t *table, const json_t *workload, const struct t
   const char *outcome = "";
   if (!isnan(ratio.low))
     outcome =
-        (target->ratio > 1 ? ratio.median : ratio.high) >= target->ratio ? ": met" : ": MISSED";
-  if (target->ratio > 1)
+        (target->ratio != 1 ? ratio.median : ratio.high) >= target->ratio ? ": met" : ": MISSED";
+  if (target->ratio != 1)
     add_cell(row, "%gx%s", target->ratio, outcome);
   else
     add_cell(row, "not worse%s", outcome);
