@@ -23,12 +23,12 @@ example_tests = {
   'small': [file_copy, loop_per_core],
   'tutorial': [tutorial],
 }
-foreach backend : ['io_uring', 'epoll', 'shuffle', 'poll']
+foreach backend : ['io_uring', 'epoll', 'shuffle']
   foreach name, arguments : example_tests
     test('examples-' + name, find_program(name),
       args: arguments,
-      env: {'GYRE_BACKEND': backend == 'poll' ? poll_backend.full_path() : backend},
-      depends: poll_backend, suite: backend, timeout: 300,
+      env: {'GYRE_BACKEND': backend},
+      suite: backend, timeout: 300,
     )
   endforeach
 endforeach

@@ -418,13 +418,6 @@ static void trace_jobs(void) {
   end();
 }
 
-static int count_in(const char *text, const char *words) {
-  int count = 0;
-  for (; (text = strstr(text, words)); text++)
-    count++;
-  return count;
-}
-
 TEST(a_trace_has_one_span_for_each_job) {
   static char text[1 << 18];
   run_in_child(trace_jobs);

@@ -73,6 +73,7 @@ native_tests += [['native-builtin_example', executable('builtin_example', 'built
 
 foreach name : [
   'builtin_file_route',
+  'builtin_operations',
   'caches',
   'chains',
   'deadlines',

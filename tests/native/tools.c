@@ -56,6 +56,13 @@ void use_loop_with(gyre_options options) {
     fail_msg("%s", gyre_last_error());
 }
 
+int count_in(const char *text, const char *words) {
+  int count = 0;
+  for (; (text = strstr(text, words)); text++)
+    count++;
+  return count;
+}
+
 void assert_mentions(const char *text, const char *words) {
   if (!strstr(text, words))
     fail_msg("\"%s\" lacks \"%s\"", text, words);

@@ -29,6 +29,7 @@ gyre_counters counters(void);
 /* Replaces the fixture's loop. */
 void use_loop_with(gyre_options options);
 void assert_no_loop(const gyre_options *options, int error, const char *words);
+int count_in(const char *text, const char *words);
 void assert_mentions(const char *text, const char *words);
 /* Waits for a timer and moves a byte. */
 void assert_loop_works(void);
