@@ -16,12 +16,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define USAGE "Usage: proxy [--idle-seconds SECONDS] LISTEN_PORT HOST PORT\n"
 #define SECOND_NS 1000000000ULL
 
-enum { CONNECT_SECONDS = 10, GRACE_SECONDS = 1 };
+enum { CONNECT_SECONDS = 10, GRACE_SECONDS = 1, UNSENT_BYTES = 128 << 10 };
+/* Two sockets, and a pipe for each splice that waits for room. */
+enum { FDS_PER_CONNECTION = 6, OTHER_FDS = 32 };
 
 /* One side of a connection. Its operation splices to the other, or first connects that. */
 struct side {
@@ -40,6 +43,7 @@ static const char *host;
 static unsigned port;
 static uint64_t idle_ns, stop_ns = UINT64_MAX;
 static gyre_link connections = {&connections, &connections};
+static rlim_t room; /* for more connections. Those beyond it wait in the backlog */
 static gyre_op accept_op, signal_ops[2];
 
 /* ---- Connections ---- */
@@ -50,6 +54,12 @@ static void allow(gyre_loop *loop, struct connection *connection, uint64_t time_
   deadline_ns = deadline_ns < stop_ns ? deadline_ns : stop_ns;
   gyre_set_deadline(loop, &connection->client.op, deadline_ns);
   gyre_set_deadline(loop, &connection->server.op, deadline_ns);
+}
+
+/* With megabytes unsent, a slow reader would let no splice end for long, and so seem idle. */
+static void tune(int fd) {
+  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+  setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES}, sizeof(int));
 }
 
 static void close_side(gyre_loop *loop, const struct side *side) {
@@ -75,6 +85,8 @@ static void settle(gyre_loop *loop, struct connection *connection, bool has_fail
   close_side(loop, &connection->server);
   gyre_list_remove(&connection->link);
   free(connection);
+  if (room++ == 0)
+    gyre_resume(loop, &accept_op);
 }
 
 static int other_fd(const struct side *side) {
@@ -101,7 +113,7 @@ static void on_connected(gyre_loop *loop, gyre_op *op, ssize_t result) {
   struct connection *connection = GYRE_CONTAINER_OF(op, struct connection, server.op);
   if (result >= 0) {
     connection->server.fd = (int)result;
-    setsockopt(connection->server.fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    tune(connection->server.fd);
     if ((result = start_splice(loop, &connection->client)) == 0)
       result = start_splice(loop, &connection->server);
   }
@@ -112,7 +124,6 @@ static void on_connected(gyre_loop *loop, gyre_op *op, ssize_t result) {
 }
 
 static void on_accepted(gyre_loop *loop, gyre_op *op, ssize_t result) {
-  (void)op;
   if (result == -ECANCELED)
     return;
   if (result < 0)
@@ -126,6 +137,8 @@ static void on_accepted(gyre_loop *loop, gyre_op *op, ssize_t result) {
   connection->client = (struct side){.fd = (int)result, .connection = connection};
   connection->server = (struct side){.fd = -1, .connection = connection};
   gyre_list_append(&connections, &connection->link);
+  if (--room == 0)
+    gyre_pause(loop, op);
   int error = gyre_connect_host(loop, &connection->server.op, host, port, on_connected);
   if (error)
     on_connected(loop, &connection->server.op, error);
@@ -194,12 +207,16 @@ static void run(gyre_loop *loop) {
 int main(int argc, char **argv) {
   gyre_loop *loop;
   gyre_address address = {0};
+  struct rlimit fds;
   listener = gyre_listen("127.0.0.1", parse_arguments(argc, argv), 0);
   if (listener < 0 || gyre_loop_create(NULL, &loop) != 0)
     errx(1, "%s", gyre_last_error());
   if (getsockname(listener, &address.any, &(socklen_t){sizeof address}) != 0 ||
-      setsockopt(listener, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int)) != 0) /* inherited */
-    err(1, "cannot set the listener up");
+      getrlimit(RLIMIT_NOFILE, &fds) != 0 ||
+      setrlimit(RLIMIT_NOFILE, &(struct rlimit){fds.rlim_max, fds.rlim_max}) != 0)
+    err(1, "cannot start");
+  room = 1 + (fds.rlim_max > OTHER_FDS ? (fds.rlim_max - OTHER_FDS) / FDS_PER_CONNECTION : 0);
+  tune(listener); /* which its connections inherit */
 
   must_start(gyre_accept_multishot(loop, &accept_op, listener, on_accepted));
   for (int i = 0; i < 2; i++) {

@@ -545,8 +545,9 @@ GYRE_API int gyre_resume(gyre_loop *loop, gyre_op *op);
 
 /* ---- Operations that move bytes without a copy ---- */
 
-/* The first two keep their order on both fds, and the release of either cancels them. Either may be
- * GYRE_PREVIOUS_FD, and is then the one that a successor gets. Otherwise that is the first. */
+/* The first two keep their order with a socket's receives and sends, and the release of either fd
+ * cancels them. Either may be GYRE_PREVIOUS_FD, and is then the one that a successor gets.
+ * Otherwise that is the first. */
 
 /* Waits for bytes on `from_fd`, moves up to `length` of them, and ends when `to_fd` has taken them
  * all. Each is a stream socket or a pipe, and is made non-blocking. 0 is the end of the input. A
@@ -554,8 +555,9 @@ GYRE_API int gyre_resume(gyre_loop *loop, gyre_op *op);
  * are behind it or start before its callback. */
 GYRE_API int gyre_splice(gyre_loop *loop, gyre_op *op, int from_fd, int to_fd, size_t length,
                          gyre_op_cb callback);
-/* As gyre_send, for `length` bytes of a file. It is short if the file ends first. `fd` is a stream
- * socket, and is made non-blocking. While a worker has it, it is a file operation on both fds. */
+/* As gyre_send, for `length` bytes of a file. It is short if the file ends first, unless `length`
+ * is SIZE_MAX, which means "to the end". `fd` is a stream socket, and is made non-blocking. While a
+ * worker has it, it is a file operation on both fds. */
 GYRE_API int gyre_sendfile(gyre_loop *loop, gyre_op *op, int fd, int file_fd, int64_t offset,
                            size_t length, gyre_op_cb callback);
 /* As gyre_send, but the kernel may send from `bytes` itself. The one callback comes when it no
@@ -603,8 +605,9 @@ enum {
   GYRE_LISTEN_GRO = 4,    /* an entry of gyre_recv_datagrams may hold a run, of up to 64 KiB */
 };
 
-/* Returns a non-blocking socket that listens for TCP, or is bound for UDP. A `host` of NULL means
- * every address, and a name is looked up on this thread. gyre_last_error explains a failure. */
+/* Returns a non-blocking socket that listens for TCP, or is bound for UDP. A `host` of NULL or "*"
+ * means every address, and a name is looked up on this thread. gyre_last_error explains a failure.
+ */
 GYRE_API int gyre_listen(const char *host, unsigned port, unsigned flags);
 /* getaddrinfo, on a thread of the pool. `hints` may be NULL. After a result of 0, free `*out` with
  * freeaddrinfo. A name without an address gives -ENXIO. */

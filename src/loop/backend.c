@@ -89,6 +89,7 @@ static void leave_parent(gyre_loop *loop) {
   zero_copy_leave_parent(loop);
   mailbox_collect_jobs(loop);
   lookups_leave_parent(loop);
+  connects_leave_parent(loop);
   relays_leave_parent(loop);
   files_forget_pool(loop);
   loop->unfinished -= loop->thread.pooled;

@@ -109,11 +109,15 @@ static void print_reasons(FILE *out, const struct report *report, size_t first, 
 }
 
 void print_call_rows(FILE *out, const struct report *report) {
+  int width = 17;
+  for (size_t i = 0; i < report->call_count; i++)
+    if ((int)strlen(report->calls[i].kind) > width)
+      width = (int)strlen(report->calls[i].kind);
   if (report->call_count > 0)
-    fprintf(out, "  %-17s %10s %10s %10s  %s\n", "call", "inline", "ring", "pool", "why");
+    fprintf(out, "  %-*s %10s %10s %10s  %s\n", width, "call", "inline", "ring", "pool", "why");
   for (size_t first = 0, end; first < report->call_count; first = end) {
     end = end_of_kind(report, first);
-    fprintf(out, "  %-17s", report->calls[first].kind);
+    fprintf(out, "  %-*s", width, report->calls[first].kind);
     for (enum route route = 0; route < ROUTE_COUNT; route++)
       fprintf(out, " %10" PRIu64, route_total(report, first, end, route));
     print_reasons(out, report, first, end);

@@ -194,6 +194,16 @@ static void cancel_connect_host(gyre_loop *loop, gyre_op *op) {
     decide(loop, all, -ECANCELED);
 }
 
+/* Of two processes that connect one socket, the second would get -EISCONN. */
+static void leave_to_parent(gyre_loop *loop, gyre_op *op) {
+  if (op->request.kind == GYRE_REQUEST_CONNECT_HOST && !(op->progress & OP_WAITING))
+    cancel_connect_host(loop, op);
+}
+
+void connects_leave_parent(gyre_loop *loop) {
+  fd_ops_visit(loop, &loop->ops.without_fd, leave_to_parent);
+}
+
 const struct op_type connect_host_type = {
     "gyre_connect_host",
     QUEUE_OTHERS,

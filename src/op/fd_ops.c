@@ -60,15 +60,20 @@ void fd_ops_each(gyre_loop *loop, void (*visit)(gyre_loop *, struct fd_ops *)) {
       visit(loop, fd_ops_at(loop, (int)fd));
 }
 
-/* A visit may finish any operation, which then leaves the list. None is freed before its callback.
- */
+static bool is_lingering(gyre_link *link) {
+  return op_of_fd_link(link)->progress & OP_LINGERING;
+}
+
+/* A visit may finish any operation, which then leaves the list, or lingers in another. None is
+ * freed before its callback. */
 static void visit_list(gyre_loop *loop, gyre_link *list, void (*visit)(gyre_loop *, gyre_op *)) {
   for (gyre_link *kept = list, *link; (link = kept->next) != list;) {
+    bool was_lingering = kept != list && is_lingering(kept);
     visit(loop, op_of_fd_link(link));
-    if (!gyre_list_empty(link))
-      kept = link;
-    else if (gyre_list_empty(kept))
+    if (kept != list && (gyre_list_empty(kept) || is_lingering(kept) != was_lingering))
       kept = list;
+    else if (kept->next == link)
+      kept = link;
   }
 }
 

@@ -54,6 +54,8 @@ static int listen_on_host(const char *host, unsigned port, unsigned flags) {
   struct query query;
   struct addrinfo *addresses;
   int error = query_init_with_port(&query, host, port, SOCK_STREAM);
+  if (!error && strcmp(query.host, "*") == 0) /* which glibc would take for loopback */
+    return listen_everywhere(port, flags);
   if (error || (error = query_run(&query, &addresses)))
     return error;
   int result = listen_on_first(addresses, flags);

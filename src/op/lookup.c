@@ -12,23 +12,22 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool copy_text(char *to, size_t size, const char *text, size_t length) {
+/* Without the spaces around it, and then without brackets. */
+static bool copy_trimmed(char *to, size_t size, const char *text) {
+  while (isspace((unsigned char)*text))
+    text++;
+  size_t length = strlen(text);
+  while (length > 0 && isspace((unsigned char)text[length - 1]))
+    length--;
+  if (length > 2 && text[0] == '[' && text[length - 1] == ']') {
+    text++;
+    length -= 2;
+  }
   if (length >= size)
     return false;
   memcpy(to, text, length);
   to[length] = '\0';
   return true;
-}
-
-static bool copy_host(struct query *query, const char *host) {
-  while (isspace((unsigned char)*host))
-    host++;
-  size_t length = strlen(host);
-  while (length > 0 && isspace((unsigned char)host[length - 1]))
-    length--;
-  bool has_brackets = length > 2 && host[0] == '[' && host[length - 1] == ']';
-  return copy_text(query->host, sizeof query->host, has_brackets ? host + 1 : host,
-                   has_brackets ? length - 2 : length);
 }
 
 static bool is_number(const char *text) {
@@ -43,11 +42,12 @@ int query_init(struct query *query, const char *host, const char *service,
                                      .ai_family = hints->ai_family,
                                      .ai_socktype = hints->ai_socktype,
                                      .ai_protocol = hints->ai_protocol};
-  if ((host && !copy_host(query, host)) ||
-      (service && !copy_text(query->service, sizeof query->service, service, strlen(service))))
+  if ((host && !copy_trimmed(query->host, sizeof query->host, host)) ||
+      (service && !copy_trimmed(query->service, sizeof query->service, service)))
     return -ENAMETOOLONG;
-  /* glibc would wrap it around. */
-  return is_number(query->service) && strtoul(query->service, NULL, 10) > PORT_MAX ? -EINVAL : 0;
+  char *end;
+  long port = strtol(query->service, &end, 10);
+  return *end == '\0' && (port < 0 || port > PORT_MAX) ? -EINVAL : 0; /* glibc would wrap it */
 }
 
 int query_init_with_port(struct query *query, const char *host, unsigned port, int socket_type) {
@@ -153,6 +153,7 @@ static int submit(gyre_loop *loop, gyre_op *op, const struct query *query, looku
   }
   op->progress |= OP_POOLED;
   loop->thread.pooled++;
+  live_count_call(loop, (unsigned)op->request.kind, ROUTE_POOL, REASON_NEEDS_WORKER);
   return 0;
 }
 

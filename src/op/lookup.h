@@ -16,7 +16,7 @@ struct query {
   char service[64];
 };
 
-/* A host may have spaces or brackets around it. Each argument may be NULL, as in getaddrinfo. */
+/* Spaces or brackets may surround a text. Each argument may be NULL, as in getaddrinfo. */
 int query_init(struct query *query, const char *host, const char *service,
                const struct addrinfo *hints);
 int query_init_with_port(struct query *query, const char *host, unsigned port, int socket_type);

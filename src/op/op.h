@@ -306,6 +306,8 @@ extern const struct op_type send_datagrams_type, recv_datagrams_type;
 
 /* lookup.c: in a forked child, cancels those that the parent's workers have. */
 void lookups_leave_parent(gyre_loop *loop);
+/* connect_host.c: follows that, and cancels those that have their addresses. */
+void connects_leave_parent(gyre_loop *loop);
 
 /* fd_ops.c */
 void fd_ops_init(struct fd_ops *ops, int fd);

@@ -7,17 +7,23 @@
 #include <sys/sendfile.h>
 
 /* A cancel waits for one job at most. */
-enum { JOB_BYTES = 2 << 20, COPY_BYTES = 16 << 10 };
+enum { JOB_BYTES = 2 << 20, COPY_BYTES = 16 << 10, DIRECT_ALIGNMENT = 4096 };
 
 /* ---- On a worker ---- */
 
-/* For files that cannot be spliced, as many in /proc, and in sandboxes. What the socket refuses is
- * read again. */
+/* For files that cannot be spliced, as many in /proc, and in sandboxes. Also for O_DIRECT, where a
+ * range is not whole blocks. What the socket refuses is read again. */
 static ssize_t copy_some(const struct relay *relay, off_t offset, size_t length) {
-  char bytes[COPY_BYTES];
-  ssize_t size = RETRY_SYSCALL(
-      pread(input_fd(relay), bytes, length < sizeof bytes ? length : sizeof bytes, offset));
-  return size <= 0 ? size : RETRY_SYSCALL(send(output_fd(relay), bytes, (size_t)size, 0));
+  _Alignas(DIRECT_ALIGNMENT) char bytes[COPY_BYTES];
+  bool is_direct = fcntl(input_fd(relay), F_GETFL) & O_DIRECT;
+  ssize_t skipped = is_direct ? (ssize_t)(offset % COPY_BYTES) : 0;
+  size_t wanted = is_direct || length > sizeof bytes ? sizeof bytes : length;
+  ssize_t size = RETRY_SYSCALL(pread(input_fd(relay), bytes, wanted, offset - skipped));
+  if (size <= skipped)
+    return size < 0 ? size : 0;
+  size_t available = (size_t)(size - skipped);
+  return RETRY_SYSCALL(
+      send(output_fd(relay), bytes + skipped, available < length ? available : length, 0));
 }
 
 static ssize_t send_some(const struct relay *relay) {
@@ -51,10 +57,12 @@ void sendfile_leave_pool(gyre_loop *loop, struct relay *relay) {
 
 static void on_job(gyre_loop *loop, gyre_job *job, int status) {
   (void)status;
-  const gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
+  gyre_op *op = GYRE_CONTAINER_OF(job, gyre_op, job);
   struct relay *relay = relay_of(op);
   sendfile_leave_pool(loop, relay);
   relay->sent += relay->job_sent;
+  if (relay->job_result == 0 && op->request.length == SIZE_MAX) /* so it has done all */
+    op->request.length = relay->sent;
   if (relay->job_result == 0 || relay->sent == op->request.length) {
     relay_finish(loop, relay, (ssize_t)relay->sent, 0);
   } else if (relay->job_result < 0 && relay->job_result != -EAGAIN) {

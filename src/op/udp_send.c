@@ -165,11 +165,20 @@ static bool is_ip_or_none(int family) {
   return family == AF_UNSPEC || family == AF_INET || family == AF_INET6;
 }
 
-static int check_entry(const gyre_datagram *entry) {
+static int connected_family(int fd) {
+  gyre_address peer = {0};
+  getpeername(fd, &peer.any, &(socklen_t){sizeof peer});
+  return wire_family(&peer);
+}
+
+/* The kernel would ignore a source address of the other version. `*connected` starts as -1. */
+static int check_entry(const gyre_datagram *entry, int fd, int *connected) {
   static const uint8_t zeroes[sizeof entry->reserved];
   int to = wire_family(&entry->peer), from = source_family(&entry->local);
   if (!is_ip_or_none(to) || !is_ip_or_none(from))
     return -EAFNOSUPPORT;
+  if (to == AF_UNSPEC && from != AF_UNSPEC)
+    to = *connected = *connected < 0 ? connected_family(fd) : *connected;
   bool mixes_versions = to != AF_UNSPEC && from != AF_UNSPEC && to != from;
   return mixes_versions || entry->ecn > ECN_MASK || (!entry->bytes && entry->length > 0) ||
                  memcmp(entry->reserved, zeroes, sizeof zeroes) != 0
@@ -180,9 +189,9 @@ static int check_entry(const gyre_datagram *entry) {
 /* Not before now, as a receive that precedes it in a chain may fill the entries. */
 static int prepare_send(gyre_loop *loop, const gyre_request *request) {
   const gyre_datagram *entries = request->bytes;
-  int error = 0;
+  int error = 0, connected = -1;
   for (size_t i = 0; !error && i < request->length; i++)
-    error = check_entry(&entries[i]);
+    error = check_entry(&entries[i], request->fd, &connected);
   return error ? error : udp_examine(loop, request->fd);
 }
 

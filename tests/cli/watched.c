@@ -167,6 +167,11 @@ static void on_received(gyre_loop *native, gyre_op *op, ssize_t result) {
   assert_int_equal(result, 1);
 }
 
+static void on_resolved(gyre_loop *native, gyre_op *op, ssize_t result) {
+  (void)native, (void)op;
+  assert_ok(result);
+}
+
 static void do_nothing(gyre_job *job) {
   (void)job;
 }
@@ -190,6 +195,9 @@ static void use_native_loop(void) {
   assert_ok(gyre_loop_create(NULL, &native));
   for (int i = 0; i < 3; i++) /* with no kind, a named one, and one that has no name */
     assert_ok(gyre_job_submit(native, &jobs[i], i ? GYRE_JOB_KIND(i) : 0, do_nothing, on_job));
+  static struct addrinfo *found;
+  assert_ok(gyre_resolve(native, &op, "localhost", NULL, NULL, &found, on_resolved));
+  assert_ok(gyre_run(native, GYRE_RUN_DEFAULT));
   assert_ok(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, fds));
   for (int i = 0; i < 5; i++) {
     assert_int_equal(write(fds[1], "x", 1), 1);

@@ -347,7 +347,8 @@ TEST(bad_entries_and_other_fds_are_refused) {
   out[4].peer = address_at("::1", fds[0]);
   out[4].local = address_at("127.0.0.1", fds[0]);
   out[5].peer.any.sa_family = AF_UNIX;
-  for (size_t i = 1; i <= 5; i++)
+  out[6].local = address_at("::1", fds[0]); /* while the connected peer is IPv4 */
+  for (size_t i = 1; i <= 6; i++)
     assert_int_equal(gyre_send_datagrams(loop, &op, fds[1], &out[i], 1, record),
                      i == 5 ? -EAFNOSUPPORT : -EINVAL);
   assert_int_equal(gyre_send_datagrams(loop, &op, fds[1], out, 1025, record), -EMSGSIZE);

@@ -59,6 +59,12 @@ TEST(a_listener_on_every_address_takes_both_families) {
   close(listener);
 }
 
+TEST(a_star_means_every_address) {
+  int listener = gyre_listen(" * ", 0, 0);
+  assert_connected_to(connect_host("127.0.0.2", port_of(listener)), listener);
+  close(listener);
+}
+
 TEST(a_port_is_free_again_while_its_old_connections_linger) {
   int listener = gyre_listen("localhost", 0, 0);
   gyre_address address = address_of(listener);
@@ -115,7 +121,7 @@ TEST(names_and_numbers_resolve) {
   const char *const hosts[] = {"127.0.0.1", "localhost", NULL};
   for (size_t i = 0; i < COUNT_OF(hosts); i++) {
     struct addrinfo *found = NULL;
-    assert_ok(resolve(hosts[i], "53", &hints, &found));
+    assert_ok(resolve(hosts[i], i == 1 ? " 53 " : "53", &hints, &found));
     const gyre_address *address = (const gyre_address *)found->ai_addr;
     assert_int_equal(found->ai_socktype, SOCK_DGRAM);
     assert_int_equal(address->v4.sin_addr.s_addr, htonl(INADDR_LOOPBACK));
@@ -146,7 +152,9 @@ TEST(bad_arguments_are_refused_at_once) {
   memset(long_name, 'x', sizeof long_name - 1);
   assert_int_equal(gyre_resolve(loop, &op, NULL, NULL, NULL, &found, record), -EINVAL);
   assert_int_equal(gyre_resolve(loop, &op, NAME, NULL, NULL, NULL, record), -EINVAL);
-  assert_int_equal(gyre_resolve(loop, &op, NAME, "65536", NULL, &found, record), -EINVAL);
+  const char *const bad_ports[] = {"65536", " 70000", "+70000", "70000 ", "-1", "4294967376"};
+  for (size_t i = 0; i < COUNT_OF(bad_ports); i++)
+    assert_int_equal(gyre_resolve(loop, &op, NAME, bad_ports[i], NULL, &found, record), -EINVAL);
   assert_int_equal(gyre_resolve(loop, &op, long_name, NULL, NULL, &found, record), -ENAMETOOLONG);
   assert_int_equal(gyre_connect_host(loop, &op, NULL, 1, record), -EINVAL);
   assert_int_equal(gyre_connect_host(loop, &op, NAME, 0, record), -EINVAL);
@@ -332,6 +340,19 @@ TEST(a_deadline_or_a_cancel_at_any_step_closes_every_socket) {
   assert_int_equal(result_of(&call), -ETIMEDOUT);
   assert_int_equal(count_open_fds(), open_fds);
   unstick_resolver();
+  close_silent(&silent);
+}
+
+TEST(a_connect_under_way_stays_the_parents) {
+  struct silent silent;
+  make_silent(&silent);
+  for (int steps = 0; steps < 4; steps++) {
+    assert_ok(gyre_connect_host(loop, &forked.op, "127.0.0.1", port_of(silent.fds[0]), record));
+    turns(steps);
+    run_in_child(find_it_cancelled);
+    assert_ok(gyre_set_deadline(loop, &forked.op, gyre_clock_ns() + MS));
+    assert_int_equal(result_of(&forked), -ETIMEDOUT);
+  }
   close_silent(&silent);
 }
 

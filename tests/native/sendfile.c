@@ -47,13 +47,15 @@ TEST(it_sends_a_range_in_order_with_other_sends_and_leaves_the_position) {
 }
 
 TEST(it_is_short_at_the_end_of_the_file_which_ends_a_chain) {
-  const size_t cases[][3] = {{BULK - 5, SIZE_MAX, 5}, {BULK + 1, 9, 0}, {0, 0, 0}, {1, 2, 2}};
+  const size_t cases[][3] = {
+      {BULK - 5, SIZE_MAX, 5}, {BULK - 5, 6, 5}, {BULK + 1, 9, 0}, {0, 0, 0}, {1, 2, 2}};
   begin(LINK_UNIX);
   for (size_t i = 0; i < COUNT_OF(cases); i++) {
     start_sendfile((int64_t)cases[i][0], cases[i][1]);
     assert_ok(gyre_send(loop, gyre_after(&call.op, &other.op), out[1], NULL, 0, record));
     assert_int_equal(result_of(&call), cases[i][2]);
-    assert_int_equal(result_of(&other), cases[i][2] < cases[i][1] ? -ECANCELED : 0);
+    bool is_short = cases[i][2] < cases[i][1] && cases[i][1] != SIZE_MAX;
+    assert_int_equal(result_of(&other), is_short ? -ECANCELED : 0);
     assert_int_equal(drain(out[0]), cases[i][2]);
   }
   end();
@@ -83,6 +85,19 @@ TEST(a_file_that_cannot_be_spliced_is_sent_too) {
   assert_memory_equal(arrived, expected, (size_t)size);
   discard(special);
   end();
+}
+
+TEST(any_range_of_a_file_with_o_direct_is_sent) {
+  const size_t cases[][2] = {{0, BULK}, {7, BULK - 10}, {BULK - 3, 3}};
+  for (size_t i = 0; i < COUNT_OF(cases); i++) {
+    begin(LINK_TCP);
+    assert_true(fcntl(file, F_SETFL, O_DIRECT) == 0 || errno == EINVAL);
+    start_sendfile((int64_t)cases[i][0], cases[i][1]);
+    assert_int_equal(collect(out[0], arrived, cases[i][1]), cases[i][1]);
+    assert_int_equal(result_of(&call), cases[i][1]);
+    assert_memory_equal(arrived, bulk + cases[i][0], cases[i][1]);
+    end();
+  }
 }
 
 TEST(slow_peers_occupy_no_worker) {

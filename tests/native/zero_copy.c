@@ -65,6 +65,31 @@ TEST(cut_part_way_it_reports_what_left_and_takes_later_sends_along) {
   discard_both(out);
 }
 
+/* Its first part has left, and the rest waits for room. An embedded loop waits without a ring. */
+TEST(a_close_or_a_deadline_ends_one_that_is_part_way) {
+  for (int round = 0; round < 4; round++) {
+    bool closes = round & 1;
+    make_narrow_link(LINK_TCP, out);
+    start_lending(BULK);
+    turns(1);
+    if (round >= 2)
+      assert_true(gyre_loop_fd(loop) >= 0);
+    run_until_readable(out[0]);
+    if (!closes) {
+      assert_ok(gyre_set_deadline(loop, &call.op, 0));
+      turns(2);
+    }
+    assert_ok(gyre_close(loop, &other.op, out[1], record));
+    size_t total = collect(out[0], arrived, BULK);
+    assert_in_range(total, 1, BULK - 1);
+    assert_memory_equal(arrived, bulk, total);
+    assert_ok(result_of(&other));
+    assert_int_equal(result_of(&call), total);
+    discard(out[0]);
+    use_loop_with((gyre_options){0});
+  }
+}
+
 TEST(a_close_happens_at_once_and_calls_back_after_it) {
   for (int releases_first = 0; releases_first < 2; releases_first++) {
     leave_bytes_queued();
