@@ -181,6 +181,22 @@ TEST(it_outlasts_a_change_of_thread) {
   discard_both(out);
 }
 
+TEST(after_a_change_of_thread_a_silent_peer_holds_up_only_its_own) {
+  static struct call stuck;
+  int silent[2];
+  make_tcp_pair(silent);
+  set_buffer_size(silent[1], SO_SNDBUF, 1 << 20);
+  assert_ok(gyre_send_zero_copy(loop, &stuck.op, silent[1], bulk, QUEUED, record));
+  leave_bytes_queued();
+  on_another_thread(assert_loop_works);
+  assert_bulk_arrives(QUEUED);
+  assert_int_equal(result_of(&call), QUEUED);
+  assert_int_equal(collect(silent[0], arrived, QUEUED), QUEUED);
+  assert_int_equal(result_of(&stuck), QUEUED);
+  discard_both(silent);
+  discard_both(out);
+}
+
 TEST(an_embedder_is_woken_when_the_bytes_are_free) {
   leave_bytes_queued();
   int fd = gyre_loop_fd(loop);

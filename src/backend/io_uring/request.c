@@ -1,6 +1,9 @@
 /* Requests in flight: their submission, cancellation and completion. */
 #include "ring.h"
 
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+
 /* A kernel worker lets go of a file some time after it has posted the result. Until then the file
  * keeps its locks and cannot be run. A no-op that is linked behind the request completes later. */
 static void add_fence(struct ring *ring, struct io_uring_sqe *sqe, uint32_t index) {
@@ -107,9 +110,22 @@ static void zero_copy_complete(struct ring *ring, uint32_t index, const struct i
   ticket->awaits_notice = (cqe->flags & IORING_CQE_F_MORE) && !ticket->has_notice;
   if (ticket->awaits_notice && cqe->res > 0) {
     ticket->pin = ring->host->pin_bytes(ring->host, ticket->request);
+    ticket->pinned_fd = ticket->request->fd;
+    ticket->pinned_releases = ring->watches[ticket->pinned_fd].releases;
     ring->pins++;
   }
   finish_ticket(ring, index, &(gyre_completion){0});
+}
+
+void requests_unpin_acknowledged(struct ring *ring) {
+  for (uint32_t index = 0; index < ring->tickets_used; index++) {
+    const struct ticket *ticket = &ring->tickets[index];
+    int unacknowledged;
+    if (ticket->pin && ticket->is_retired &&
+        ticket->pinned_releases == ring->watches[ticket->pinned_fd].releases &&
+        ioctl(ticket->pinned_fd, SIOCOUTQ, &unacknowledged) == 0 && unacknowledged == 0)
+      finish_notice(ring, index);
+  }
 }
 
 /* ---- Any request ---- */
@@ -166,15 +182,17 @@ static bool has_retired_request(const struct ring *ring, int fd) {
 /* A cancel that has returned is not enough: a request holds its file until its last completion. */
 void ring_release_fd(gyre_backend *backend, int fd) {
   struct ring *ring = (struct ring *)backend;
-  if ((size_t)fd >= ring->watch_count || ring->watches[fd].requests == 0)
+  if ((size_t)fd >= ring->watch_count)
     return;
-  ring_claim(ring);
+  if (ring->watches[fd].requests > 0)
+    ring_claim(ring);
   while (ring->watches[fd].requests > 0) {
     if (UNLIKELY(ring->tickets_retired > 0) && has_retired_request(ring, fd))
       retired_collect(ring, -1);
     else
       ring_await(ring);
   }
+  ring->watches[fd].releases++;
 }
 
 void requests_decline(struct ring *ring, bool retired) {

@@ -38,6 +38,7 @@ struct watch {
   int32_t fired; /* events, or an error, that the next wait reports */
   int32_t next_to_arm, next_fired;
   uint32_t requests; /* on this fd */
+  uint32_t releases; /* after which it may stand for another file */
   uint16_t generation;
   uint8_t polls; /* in the kernel, counting removed ones until their last completion */
   bool armed : 1, listed_to_arm : 1, listed_fired : 1, doubtful : 1;
@@ -48,6 +49,8 @@ struct watch {
 struct ticket {
   gyre_request *request;
   void *pin; /* the host's, once a zero-copy send has completed and left its bytes in use */
+  int pinned_fd;
+  uint32_t pinned_releases; /* of that fd, at the time */
   uint32_t next_free;
   int32_t result;
   uint16_t generation;
@@ -214,6 +217,8 @@ int ring_submit(gyre_backend *backend, gyre_request *request);
 void ring_cancel(gyre_backend *backend, gyre_request *request);
 void ring_release_fd(gyre_backend *backend, int fd);
 void request_complete(struct ring *ring, const struct io_uring_cqe *cqe);
+/* For zero-copy sends whose notices a retired ring would get. */
+void requests_unpin_acknowledged(struct ring *ring);
 void requests_decline(struct ring *ring, bool retired);
 
 #endif

@@ -12,7 +12,8 @@
  * in flight until the lifeline hangs up.
  *
  * Nor does it happen while a socket has the bytes of a zero-copy send, which no cancel takes back.
- * That ring is retired too, and its lifeline stands in for the notices.
+ * That ring is retired too, and its lifeline stands in for the notices. As one silent peer would
+ * then hold up every send, the sockets that are still open are also asked from time to time.
  */
 #include "ring.h"
 
@@ -23,7 +24,7 @@
 
 /* A child that is about to exec, or to run its fork handlers, gets the first. Teardown itself takes
  * milliseconds, unless it waits for a disk. */
-enum { CHILD_LIMIT_MS = 50, TEARDOWN_LIMIT_MS = 2000 };
+enum { CHILD_LIMIT_MS = 50, TEARDOWN_LIMIT_MS = 2000, PIN_CHECK_MS = 10 };
 
 static bool has_event(int fd, int timeout_ms) {
   uint64_t end_ns = gyre_clock_ns() + (uint64_t)timeout_ms * NS_PER_MS;
@@ -166,13 +167,18 @@ void retired_collect(struct ring *ring, int timeout_ms) {
 void retired_watch(struct ring *ring) {
   if (ring->polls_lifeline)
     return;
+  static struct __kernel_timespec pin_check = {.tv_nsec = PIN_CHECK_MS * NS_PER_MS};
   retired_collect(ring, 0);
+  requests_unpin_acknowledged(ring);
   struct io_uring_sqe *sqe = ring->retired ? ring_get_sqe(ring) : NULL;
-  if (sqe) {
+  if (!sqe)
+    return;
+  if (ring->pins_retired > 0)
+    io_uring_prep_timeout(sqe, &pin_check, 0, 0);
+  else
     io_uring_prep_poll_add(sqe, ring->retired->lifeline_fd, POLLIN);
-    sqe->user_data = pack(TAG_LIFELINE, 0, 0);
-    ring->polls_lifeline = true;
-  }
+  sqe->user_data = pack(TAG_LIFELINE, 0, 0);
+  ring->polls_lifeline = true;
 }
 
 void retired_free(struct ring *ring) {
