@@ -437,7 +437,8 @@ GYRE_API int gyre_ftruncate(gyre_loop *loop, gyre_op *op, int fd, int64_t size,
                             gyre_op_cb callback);
 GYRE_API int gyre_fallocate(gyre_loop *loop, gyre_op *op, int fd, int mode, int64_t offset,
                             size_t length, gyre_op_cb callback);
-/* `flags` are those of renameat2. `to_dir_fd` must stay open until the callback. */
+/* `flags` are those of renameat2. `to_dir_fd` must stay open until the callback, and cannot be
+ * GYRE_PREVIOUS_FD. */
 GYRE_API int gyre_renameat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path,
                            int to_dir_fd, const char *to_path, unsigned flags, gyre_op_cb callback);
 GYRE_API int gyre_unlinkat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int flags,
@@ -478,6 +479,7 @@ GYRE_API gyre_op *gyre_after(gyre_op *previous, gyre_op *op);
  * that a worker or the kernel is still inside a file operation; gyre_close waits for that. It also
  * means that the loop has changed thread while a child that ran no fork handler had its ring. The
  * fd may then be closed, but its file stays open until that child execs or ends.
+ * After gyre_recv_multishot, a result above 0 is a success that dropped so many unread bytes.
  */
 GYRE_API int gyre_release_fd(gyre_loop *loop, int fd);
 
@@ -512,8 +514,10 @@ GYRE_API int gyre_unregister_buffer(gyre_loop *loop, void *memory);
 /* Each result is a non-blocking socket. A shortage of fds or memory is waited out. */
 GYRE_API int gyre_accept_multishot(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
 /* Each result counts bytes of a stream socket, in the loop's memory: see gyre_received. The loop
- * may receive ahead. So until the fd is released, only this and gyre_recv without flags may read
- * it, and other operations that would are refused with -EBUSY. */
+ * may receive ahead. So until the fd is released, only this, and gyre_recv and gyre_try_recv
+ * without flags, may read it. Other operations that would are refused with -EBUSY. To pass the
+ * socket on, end this, call gyre_try_recv with MSG_DONTWAIT until it gives -EAGAIN, and then
+ * release it. */
 GYRE_API int gyre_recv_multishot(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback);
 /* Each result is the signal's number. Signals that precede a callback merge into it. The handler
  * is the loop's until the last such operation in the process has ended. */

@@ -115,7 +115,8 @@ void watcher_dispatch(gyre_loop *loop, gyre_watcher *watcher);
 struct socket_buffer *socket_buffer_open(gyre_loop *loop, int fd);
 /* Keeps a result that stands for an error which the socket reports only once. */
 void socket_buffer_keep_error(struct socket_buffer *socket, ssize_t result);
-void socket_buffer_release(gyre_loop *loop, int fd);
+/* Returns how many bytes that were received ahead it has dropped. */
+int socket_buffer_release(gyre_loop *loop, int fd);
 void socket_buffers_free(gyre_loop *loop);
 
 /* read_ahead.c */
@@ -130,7 +131,7 @@ void read_ahead_report(gyre_loop *loop);
 void read_ahead_stop(gyre_loop *loop, int fd);
 /* Precedes a wait in the backend, a barrier's too, as that lets every socket receive. */
 void read_ahead_stop_after_fork(gyre_loop *loop);
-void read_ahead_release(gyre_loop *loop, struct socket_buffer *socket);
+int read_ahead_release(gyre_loop *loop, struct socket_buffer *socket);
 void read_ahead_forget_backend(gyre_loop *loop);
 void read_ahead_free(gyre_loop *loop);
 

@@ -263,13 +263,17 @@ ssize_t read_ahead_recv(gyre_loop *loop, int fd, void *bytes, size_t length, int
 
 /* ---- Ends ---- */
 
-void read_ahead_release(gyre_loop *loop, struct socket_buffer *socket) {
+int read_ahead_release(gyre_loop *loop, struct socket_buffer *socket) {
   read_ahead_stop_after_fork(loop);
   cancel(loop, socket);
   if (socket->is_receiving)
     loop->backend.main->type->release_fd(loop->backend.main, socket->receive.fd);
-  while (socket->filled > 0)
+  int dropped = 0;
+  for (const struct buffer_pool *pool = loop->sockets.pool; socket->filled > 0;) {
+    dropped += pool->buffers[socket->first].end - pool->buffers[socket->first].start;
     drop_first(loop, socket);
+  }
+  return dropped;
 }
 
 void read_ahead_forget_backend(gyre_loop *loop) {

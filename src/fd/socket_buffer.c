@@ -43,10 +43,11 @@ int gyre_buffer_socket(gyre_loop *loop, int fd, unsigned modes) {
 }
 
 /* The memory stays for the next socket with this number. */
-void socket_buffer_release(gyre_loop *loop, int fd) {
+int socket_buffer_release(gyre_loop *loop, int fd) {
   write_behind_release(loop, loop->sockets.buffers[fd]);
-  read_ahead_release(loop, loop->sockets.buffers[fd]);
+  int dropped = read_ahead_release(loop, loop->sockets.buffers[fd]);
   loop->fds.entries[fd].flags &= (uint16_t)~FD_HAS_BUFFER;
+  return dropped;
 }
 
 void socket_buffers_free(gyre_loop *loop) {

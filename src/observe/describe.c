@@ -49,7 +49,7 @@ void describe_source(gyre_loop *loop, const gyre_source *source, gyre_descriptio
 }
 
 void describe_job(const gyre_job *job, gyre_description *out) {
-  describe_as(job->loop, &job->source, job->source.kind == SOURCE_OP ? SOURCE_OP : SOURCE_JOB, out);
+  describe_as(job->loop, &job->source, SOURCE_JOB, out);
 }
 
 /* A program with C++ names has their demangler loaded. */

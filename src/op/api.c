@@ -120,7 +120,7 @@ int gyre_fallocate(gyre_loop *loop, gyre_op *op, int fd, int mode, int64_t offse
 
 int gyre_renameat(gyre_loop *loop, gyre_op *op, int dir_fd, const char *path, int to_dir_fd,
                   const char *to_path, unsigned flags, gyre_op_cb callback) {
-  if (!path || !to_path)
+  if (!path || !to_path || to_dir_fd == GYRE_PREVIOUS_FD)
     return op_refuse(op, -EINVAL);
   return START(RENAMEAT, .fd = dir_fd, .path = path, .second_fd = to_dir_fd, .second_path = to_path,
                .flags = (int)flags);

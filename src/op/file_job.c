@@ -134,7 +134,8 @@ static bool cancel(gyre_loop *loop, gyre_job *job) {
     gyre_op *op = &carrier->op;
     if (carrier->job != job)
       continue;
-    if ((op->progress & OP_IN_FLIGHT) || ((op->progress & OP_POOLED) && !pool_withdraw(&op->job)))
+    if ((op->progress & (OP_IN_FLIGHT | OP_CANCELLED)) ||
+        ((op->progress & OP_POOLED) && !pool_withdraw(&op->job)))
       return false;
     loop->thread.pooled -= (op->progress & OP_POOLED) != 0;
     gyre_list_remove(&op->source.link);

@@ -71,7 +71,7 @@ void route_to_pool(gyre_loop *loop, gyre_op *op) {
   bool is_brief = type && type->access == ACCESS_READS && op->request.offset >= 0;
   route_count(loop, op, ROUTE_POOL, reason_without_ring(loop, op_reason(op)));
   op->job.loop = loop;
-  op->progress = OP_POOLED;
+  op->progress = OP_POOLED | (op->progress & OP_MUST_FINISH ? OP_CANCELLED : 0);
   loop->counters.file_ops_pooled++;
   submit_fn submit = submitter_of(&op->request, op->request.file_facts & GYRE_FILE_DIRECT);
   int error = submit(&op->job, is_brief ? GYRE_JOB_BRIEF : GYRE_JOB_MAY_BLOCK);

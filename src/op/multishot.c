@@ -160,9 +160,16 @@ static ssize_t try_receive_next(gyre_loop *loop, gyre_request *request) {
   return try_recv(loop, request);
 }
 
+/* So gyre_try_recv gives -EAGAIN only when a release would drop nothing. */
+static void end_receive(gyre_loop *loop, gyre_op *op) {
+  const struct fd_ops *ops = fd_ops_at(loop, op->request.fd);
+  if (ops && ops->receives_ahead && !head_of(&ops->reading))
+    read_ahead_stop(loop, ops->fd);
+}
+
 const struct op_type recv_multishot_type = {
-    "gyre_recv_multishot",      QUEUE_READING, try_receive_next, .results_per_turn = 1,
-    .prepare = prepare_receive,
+    "gyre_recv_multishot",      QUEUE_READING,      try_receive_next, .results_per_turn = 1,
+    .prepare = prepare_receive, .end = end_receive,
 };
 
 int gyre_recv_multishot(gyre_loop *loop, gyre_op *op, int fd, gyre_op_cb callback) {

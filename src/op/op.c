@@ -178,13 +178,22 @@ static bool is_undone(const gyre_request *request, ssize_t result) {
          (result == -ENOMEM && request->kind != GYRE_REQUEST_FSYNC);
 }
 
+/* A ring that is left behind declines even what it has done. */
+static bool may_have_changed_file(const gyre_request *request, ssize_t result) {
+  const struct op_type *type = op_type_of(request);
+  return (result > 0 || result == GYRE_DECLINED) && type->queue == QUEUE_FILES &&
+         (type->access == ACCESS_WRITES || type->access == ACCESS_RESIZES);
+}
+
 void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result) {
   gyre_loop *loop = loop_of_host(host);
   gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
   op->progress &= ~(uint32_t)OP_IN_FLIGHT;
   loop->ops.in_flight--;
   bool undone = is_undone(request, result);
-  if (undone && (op->progress & OP_CANCELLED)) {
+  if (may_have_changed_file(request, result))
+    op->progress |= OP_MUST_FINISH;
+  if (undone && (op->progress & (OP_CANCELLED | OP_MUST_FINISH)) == OP_CANCELLED) {
     result = -ECANCELED;
   } else if (undone) {
     op->progress |= OP_DECLINED;
@@ -228,16 +237,18 @@ int gyre_release_fd(gyre_loop *loop, int fd) {
   struct fd_entry *entry = &loop->fds.entries[fd];
   read_ahead_stop(loop, fd);
   struct fd_ops *ops = fd_ops_at(loop, fd);
-  int error = ops ? fd_ops_release(loop, ops) : 0;
-  if (entry->flags & FD_HAS_BUFFER)
-    socket_buffer_release(loop, fd);
+  bool had_multishot = ops && ops->receives_ahead;
+  int result = ops ? fd_ops_release(loop, ops) : 0;
+  int dropped = entry->flags & FD_HAS_BUFFER ? socket_buffer_release(loop, fd) : 0;
+  if (result == 0 && had_multishot)
+    result = dropped;
   entry->flags &= (uint16_t) ~(FD_READ_AHEAD | FD_WRITE_BEHIND);
   entry->small_sends = 0;
   if (entry->watcher)
     gyre_watcher_stop(loop, entry->watcher);
   fd_disarm(loop, fd);
   fd_forget_file(loop, fd);
-  return has_own_backend(loop) && backend_holds_fd(loop->backend.main, fd) ? -EBUSY : error;
+  return has_own_backend(loop) && backend_holds_fd(loop->backend.main, fd) ? -EBUSY : result;
 }
 
 void op_describe(const gyre_op *op, gyre_description *out) {

@@ -76,7 +76,8 @@ enum {
   OP_WAITING = 64,   /* in a chain, for its predecessor */
   OP_MULTISHOT = 128,
   OP_PAUSED = 256,
-  OP_LINGERING = 512, /* it has its result, and waits for the kernel: see zero_copy.c */
+  OP_LINGERING = 512,    /* it has its result, and waits for the kernel: see zero_copy.c */
+  OP_MUST_FINISH = 1024, /* it may have changed its file, so no cancel stops the pool's repeat */
 };
 
 /* For `gyre stat`, the rest of `progress` has a file call's kind, and why it is not inline. */

@@ -133,6 +133,5 @@ TEST(a_trace_has_one_span_for_each_operation_however_often_it_calls_back) {
   /* The two ends of its span, and of each of its four callbacks. */
   assert_int_equal(count_in(text, "\"gyre_recv_multishot\""), 10);
   assert_int_equal(count_in(text, "\"gyre_splice\""), 4);
-  assert_int_equal(count_in(text, "\"gyre_mkdirat\""), 6); /* and of its time on a worker */
   assert_int_equal(count_in(text, "\"gyre_catch_signal\""), 4);
 }

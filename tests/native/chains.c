@@ -180,6 +180,9 @@ TEST(a_bad_link_is_refused_and_forgotten) {
   assert_int_equal(gyre_poll(loop, &b.op, GYRE_PREVIOUS_FD, GYRE_OUT, record), -EBADF);
   start_recv(&a, fds[0], text, 1);
   assert_int_equal(gyre_read(loop, gyre_after(&a.op, &c.op), fds[0], text, 1, -2, record), -EINVAL);
+  assert_int_equal(gyre_renameat(loop, gyre_after(&a.op, &c.op), AT_FDCWD, "a", GYRE_PREVIOUS_FD,
+                                 "b", 0, record),
+                   -EINVAL);
   START(&c, poll, fds[0], GYRE_OUT);
   assert_int_equal(result_of(&c), GYRE_OUT);
   CHAIN(&a, &b, poll, fds[0], GYRE_OUT);

@@ -213,6 +213,50 @@ TEST(registered_memory_follows_a_fork_a_thread_and_a_new_mapping) {
   discard(file);
 }
 
+TEST(memory_may_be_unregistered_while_transfers_use_it) {
+  static struct call writes[16];
+  write_file("file", "", 0);
+  file = open_direct("file", O_RDWR);
+  memory = map_blocks(NULL);
+  for (int round = 0; round < 5; round++) {
+    assert_ok(gyre_register_buffer(loop, memory, BLOCK_BYTES));
+    for (int i = 0; i < (int)COUNT_OF(writes); i++)
+      START(&writes[i], write, file, memory, BLOCK_BYTES, i * BLOCK_BYTES);
+    turns(1);
+    assert_ok(gyre_unregister_buffer(loop, memory));
+    for (size_t i = 0; i < COUNT_OF(writes); i++)
+      assert_int_equal(result_of(&writes[i]), BLOCK_BYTES);
+  }
+  assert_ok(munmap(memory, BLOCKS * BLOCK_BYTES));
+  discard(file);
+}
+
+static void cancel_and_run(void) {
+  gyre_cancel(loop, &sole_call.op);
+  run();
+}
+
+TEST(a_change_that_another_thread_cancels_too_late_gives_its_real_result) {
+  write_file("file", "", 0);
+  file = open_direct("file", O_RDWR);
+  memory = map_blocks(NULL);
+  for (int64_t size = BLOCK_BYTES; size <= 6 * BLOCK_BYTES; size += BLOCK_BYTES) {
+    bool writes = size / BLOCK_BYTES % 2;
+    if (writes)
+      START(&sole_call, write, file, memory, BLOCK_BYTES, size - BLOCK_BYTES);
+    else
+      START(&sole_call, fallocate, file, 0, 0, (size_t)size);
+    for (int tries = 0; stat_of("file").st_size < size; tries++) {
+      turns(tries % 200 == 0); /* a backend may hand it back */
+      usleep(100);
+    }
+    on_another_thread(cancel_and_run);
+    assert_int_equal(result_of(&sole_call), writes ? BLOCK_BYTES : 0);
+  }
+  assert_ok(munmap(memory, BLOCKS * BLOCK_BYTES));
+  discard(file);
+}
+
 TEST(registrations_are_checked) {
   static char bytes[130];
   assert_int_equal(gyre_unregister_buffer(loop, bytes), -ENOENT);

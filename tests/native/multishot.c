@@ -120,6 +120,32 @@ TEST(a_cancel_loses_no_byte) {
   finish(&one);
 }
 
+static void release_after_cancel(bool drains) {
+  static unsigned char rest[150000];
+  begin(&one, LINK_UNIX);
+  one.then = cancel_itself;
+  turns(2);
+  send_more(&one, 100000);
+  assert_int_equal(end_of(&one), -ECANCELED);
+  for (ssize_t count; drains; one.received += (size_t)count) {
+    if ((count = gyre_try_recv(loop, one.fds[0], rest, sizeof rest, MSG_DONTWAIT)) == -EAGAIN)
+      break;
+    assert_memory_equal(rest, pattern + one.received % PERIOD, (size_t)count);
+  }
+  send_more(&one, 4);
+  int dropped = gyre_release_fd(loop, one.fds[0]);
+  assert_in_range(dropped, 0, drains ? 0 : one.sent);
+  one.received += (size_t)dropped;
+  assert_int_equal(recv(one.fds[0], rest, sizeof rest, MSG_DONTWAIT), one.sent - one.received);
+  assert_memory_equal(rest, pattern + one.received % PERIOD, one.sent - one.received);
+  discard_both(one.fds);
+}
+
+TEST(a_drained_socket_can_be_passed_on_and_a_release_counts_what_it_drops) {
+  release_after_cancel(true);
+  release_after_cancel(false);
+}
+
 static void pause_itself(struct receiver *receiver) {
   assert_ok(gyre_pause(loop, &receiver->op));
 }

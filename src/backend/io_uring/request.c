@@ -155,7 +155,9 @@ void request_complete(struct ring *ring, const struct io_uring_cqe *cqe) {
     ring->host->complete_with(ring->host, ticket->request, &completion);
     return;
   }
-  if (cqe->user_data >> 48 == TAG_REQUEST &&
+  /* A kernel worker looks a registered buffer up late, when it may have been unregistered. */
+  bool may_lack_buffer = cqe->res == -EFAULT && request_type_of(ticket->request)->uses_disk;
+  if (cqe->user_data >> 48 == TAG_REQUEST && !may_lack_buffer &&
       (!ticket->must_be_whole || (size_t)cqe->res == transfer_size(ticket->request)))
     ticket->result = cqe->res;
   if (--ticket->awaited == 0)
