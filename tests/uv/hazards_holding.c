@@ -36,15 +36,16 @@ static void close_ports(void) {
   uv_close((uv_handle_t *)&receiver, NULL);
 }
 
-static void assert_binds(int type, const struct sockaddr_in *address) {
+static bool binds(int type, const struct sockaddr_in *address) {
   int fd = socket(AF_INET, type, 0);
-  assert_ok(bind(fd, (const struct sockaddr *)address, sizeof *address));
+  int result = bind(fd, (const struct sockaddr *)address, sizeof *address);
   close(fd);
+  return result == 0;
 }
 
 static void assert_ports_are_free(void) {
-  assert_binds(SOCK_STREAM, &tcp_address);
-  assert_binds(SOCK_DGRAM, &udp_address);
+  assert_true(binds(SOCK_STREAM, &tcp_address));
+  assert_true(binds(SOCK_DGRAM, &udp_address));
 }
 
 static void assert_peer_sees_the_end(void) {
@@ -129,7 +130,9 @@ static void reap(pid_t child, int link, int expected_status) {
   close(link);
 }
 
+/* Another process may take a port that has become free, but a ring would keep one in each round. */
 TEST(hazard_02_ports_are_free_as_soon_as_the_process_is_gone) {
+  int rounds_with_taken_port = 0;
   for (int round = 0; round < 10; round++) {
     int link;
     bool killed = round % 2;
@@ -148,10 +151,11 @@ TEST(hazard_02_ports_are_free_as_soon_as_the_process_is_gone) {
     if (killed)
       assert_ok(kill(child, SIGKILL));
     reap(child, link, killed ? SIGKILL : 0);
-    assert_binds(SOCK_STREAM, &addresses[0]);
-    assert_binds(SOCK_DGRAM, &addresses[1]);
-    assert_binds(SOCK_STREAM, &addresses[2]);
+    rounds_with_taken_port += !binds(SOCK_STREAM, &addresses[0]) ||
+                              !binds(SOCK_DGRAM, &addresses[1]) ||
+                              !binds(SOCK_STREAM, &addresses[2]);
   }
+  assert_in_range(rounds_with_taken_port, 0, 1);
 }
 
 static void die_while_watching(enum medium medium, bool polls, bool killed) {
