@@ -41,10 +41,10 @@ static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op
     return false;
   if (head_of(queue)->request.kind == GYRE_REQUEST_CONNECT)
     return !ops->reading.in_flight;
-  /* Such a socket uses up the bytes before it finds its receiver full, so a ring's second try
-   * would send an empty message. */
+  /* A datagram leaves sooner by a syscall. A local one also uses up its bytes before it finds its
+   * receiver full, so a ring's second try would send an empty message. */
   if (queue == &ops->writing)
-    return (fd_classify(loop, ops->fd) & (FD_LOCAL | FD_STREAM)) != FD_LOCAL;
+    return fd_classify(loop, ops->fd) & FD_STREAM;
   return !(loop->fds.entries[ops->fd].flags & (FD_READ_AHEAD | FD_HAS_BUFFER)) &&
          !fd_must_stay_unpinned(loop, ops->fd, FD_HOLDS_PORT);
 }
