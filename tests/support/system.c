@@ -38,9 +38,11 @@ int make_listener(struct sockaddr_in *address) {
   return fd;
 }
 
+/* Another test may take the port at any time, but on 127.0.0.1. */
 struct sockaddr_in unused_address(void) {
   struct sockaddr_in address;
   close(bind_to_loopback(&address));
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK + 2);
   return address;
 }
 
