@@ -33,6 +33,8 @@ void *grow_array(void *items, size_t *count, size_t needed, size_t item_size);
 void *grow_table(void *items, size_t *count, size_t needed, size_t item_size);
 void free_table(void *items, size_t count, size_t item_size);
 
+/* Moves `*text` past its leading spaces, and gives its length without those at either end. */
+size_t trim_spaces(const char **text, size_t length);
 /* Copies a name as people type it into its clean form: trimmed, lower case, '_' for '-'.
  * False if it had to be cut. */
 bool clean_name(char *clean, size_t size, const char *text, size_t length);

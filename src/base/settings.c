@@ -46,11 +46,16 @@ static const struct rule rules[] = {
 
 static const struct rule backend_rule = {"", INT64_MIN, INT64_MAX, {NULL}};
 
-bool clean_name(char *clean, size_t size, const char *text, size_t length) {
-  for (; length > 0 && isspace((unsigned char)*text); length--)
-    text++;
-  while (length > 0 && isspace((unsigned char)text[length - 1]))
+size_t trim_spaces(const char **text, size_t length) {
+  for (; length > 0 && isspace((unsigned char)**text); length--)
+    ++*text;
+  while (length > 0 && isspace((unsigned char)(*text)[length - 1]))
     length--;
+  return length;
+}
+
+bool clean_name(char *clean, size_t size, const char *text, size_t length) {
+  length = trim_spaces(&text, length);
   size_t used = 0;
   for (; used < length && used + 1 < size; used++) {
     int letter = (unsigned char)text[used];

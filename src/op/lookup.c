@@ -8,17 +8,12 @@
 #include "state.h"
 
 #include <arpa/inet.h>
-#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 /* Without the spaces around it, and then without brackets. */
 static bool copy_trimmed(char *to, size_t size, const char *text) {
-  while (isspace((unsigned char)*text))
-    text++;
-  size_t length = strlen(text);
-  while (length > 0 && isspace((unsigned char)text[length - 1]))
-    length--;
+  size_t length = trim_spaces(&text, strlen(text));
   if (length > 2 && text[0] == '[' && text[length - 1] == ']') {
     text++;
     length -= 2;

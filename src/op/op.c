@@ -179,8 +179,7 @@ static bool is_undone(const gyre_request *request, ssize_t result) {
 }
 
 /* A ring that is left behind declines even what it has done. */
-static bool may_have_changed_file(const gyre_request *request, ssize_t result) {
-  const struct op_type *type = op_type_of(request);
+static bool may_have_changed_file(const struct op_type *type, ssize_t result) {
   return (result > 0 || result == GYRE_DECLINED) && type->queue == QUEUE_FILES &&
          (type->access == ACCESS_WRITES || type->access == ACCESS_RESIZES);
 }
@@ -190,8 +189,9 @@ void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result)
   gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
   op->progress &= ~(uint32_t)OP_IN_FLIGHT;
   loop->ops.in_flight--;
+  const struct op_type *type = op_type_of(request);
   bool undone = is_undone(request, result);
-  if (may_have_changed_file(request, result))
+  if (may_have_changed_file(type, result))
     op->progress |= OP_MUST_FINISH;
   if (undone && (op->progress & (OP_CANCELLED | OP_MUST_FINISH)) == OP_CANCELLED) {
     result = -ECANCELED;
@@ -201,8 +201,8 @@ void op_complete_request(gyre_host *host, gyre_request *request, ssize_t result)
     result = WOULD_BLOCK;
   }
   if (result > 0)
-    count_bytes(&loop->counters, op_type_of(request), (uint64_t)result);
-  if (op_is_file(op))
+    count_bytes(&loop->counters, type, (uint64_t)result);
+  if (type->queue == QUEUE_FILES)
     route_complete(loop, op, result);
   else
     queue_complete(loop, op, result);

@@ -89,7 +89,7 @@ bool can_bind(int type, const struct sockaddr_in *address) {
 }
 
 void discard(int fd) {
-  assert_true(gyre_release_fd(loop, fd) >= 0);
+  assert_ok(gyre_release_fd(loop, fd));
   assert_ok(close(fd));
 }
 
