@@ -114,7 +114,6 @@ int fd_ops_release(gyre_loop *loop, struct fd_ops *ops) {
   ops->reading.has_received = ops->receives_ahead = false;
   ops->cut_send = ops->cut_write = NULL;
   ops->udp = (struct udp_facts){0};
-  ops->direct_until_ns = 0;
   loop->ops.released = true;
   bool lingers = UNLIKELY(loop->ops.pins > 0) && zero_copy_release(loop, ops, NULL);
   return gyre_list_empty(&ops->files) && !lingers ? 0 : -EBUSY;

@@ -76,8 +76,6 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     release_and_close(loop, op);
     return;
   }
-  if (op_type_of(&op->request)->access != ACCESS_READS)
-    ops->direct_until_ns = 0;
   if (ops->cut_write && stream_of(loop, op) == &ops->stream_writes) {
     op_finish(loop, op, ops->cut_write_error);
     return;
@@ -111,25 +109,11 @@ static bool takes_route(mode_t type) {
   return type == S_IFREG || type == S_IFDIR || type == S_IFBLK;
 }
 
-/* Looking at the file takes three syscalls, which cost half as much as an O_DIRECT read. So a look
- * serves the fd's reads for a while. A stale fact changes where a read is made, never its result.
- */
-enum { DIRECT_FACTS_NS = NS_PER_MS };
-
-/* The fd's memo, or NULL unless this is such a read. */
-static struct route_memo *memo_for_direct(gyre_loop *loop, const gyre_op *op) {
-  struct fd_ops *ops = fd_ops_of(loop, op);
-  if (op->request.offset < 0 || op_type_of(&op->request)->access != ACCESS_READS)
-    return NULL;
-  if (loop->fs.refusal == REASON_DIRECT_IO) {
-    ops->direct = (struct route_memo)EMPTY_ROUTE_MEMO;
-    ops->direct_until_ns = gyre_clock_ns() + DIRECT_FACTS_NS;
-  } else if (!ops->direct_until_ns || gyre_clock_ns() >= ops->direct_until_ns) {
-    ops->direct_until_ns = 0;
-    return NULL;
-  }
-  loop->fs.refusal = REASON_DIRECT_IO;
-  return &ops->direct;
+/* Whether an earlier read of this flush has found its fd to be O_DIRECT. */
+static bool is_direct_read(const gyre_op *op, const struct route_memo *memo) {
+  return memo->fd == op->request.fd && memo->access == ACCESS_READS &&
+         (memo->facts & GYRE_FILE_DIRECT) && op->request.offset >= 0 &&
+         op_type_of(&op->request)->access == ACCESS_READS;
 }
 
 static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
@@ -140,15 +124,15 @@ static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo)
   }
   route_begin(loop, &op->request);
   bool must_follow = stream && !is_first_on_fd(loop, op);
-  struct route_memo *direct = memo_for_direct(loop, op);
-  ssize_t result = must_follow || direct ? WOULD_BLOCK : route_try_inline(loop, &op->request);
+  bool is_direct = is_direct_read(op, memo);
+  if (is_direct)
+    loop->fs.refusal = REASON_DIRECT_IO;
+  ssize_t result = must_follow || is_direct ? WOULD_BLOCK : route_try_inline(loop, &op->request);
   if (result != WOULD_BLOCK) {
     route_count(loop, op, ROUTE_INLINE, reason_for_answer(loop));
     file_finish(loop, op, result);
     return;
   }
-  if (!direct)
-    direct = memo_for_direct(loop, op);
   bool reads = op_type_of(&op->request)->access == ACCESS_READS;
   op_set_reason(op, must_follow && reads ? REASON_FD_IN_USE : loop->fs.refusal);
   if (stream) {
@@ -156,7 +140,7 @@ static void start_file_op(gyre_loop *loop, gyre_op *op, struct route_memo *memo)
     stream->type = file_type(op->request.fd);
   }
   if (!stream || takes_route(stream->type))
-    route_to_backend(loop, op, direct ? direct : memo);
+    route_to_backend(loop, op, memo);
   else
     stream_start(loop, stream, op);
 }

@@ -169,9 +169,6 @@ struct fd_ops {
   struct udp_facts udp;
   int cut_write_error;
   struct stream stream_reads, stream_writes;
-  /* What O_DIRECT reads go by, until that time: see file.c. */
-  struct route_memo direct;
-  uint64_t direct_until_ns;
 };
 
 /* File jobs that operations of the loop's own carry: see file_job.c. */

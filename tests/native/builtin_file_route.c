@@ -192,6 +192,24 @@ TEST(mapped_reads_go_to_the_ring_at_depth) {
   }
 }
 
+static unsigned facts_of_operation(void) {
+  struct call call = {0};
+  last_facts = 0;
+  assert_ok(gyre_read(loop, &call.op, file, blocks[0], BLOCK_BYTES, 0, record));
+  assert_int_equal(result_of(&call), BLOCK_BYTES);
+  return last_facts;
+}
+
+TEST(the_very_next_operation_sees_a_change) {
+  begin();
+  sleep_ms(20); /* a tick of the clock that stamps files */
+  for (uint64_t limit_ns = clock_ns() + 10000 * MS; !(facts_of_operation() & GYRE_FILE_MAPPED);)
+    assert_true(clock_ns() < limit_ns);
+  assert_ok(futimens(file, NULL));
+  assert_false(facts_of_operation() & GYRE_FILE_MAPPED);
+  end();
+}
+
 TEST(a_change_or_a_pause_ends_the_trust) {
   begin();
   read_until_mapped();
