@@ -9,6 +9,7 @@ support = static_library('support', 'support/runner.c', 'support/system.c',
   dependencies: cmocka,
 )
 files_support = static_library('files-support', 'support/files.c', dependencies: cmocka)
+quiet_machine = static_library('quiet-machine', 'support/quiet_machine.c', dependencies: cmocka)
 file_hazards = static_library('file-hazards', 'support/file_hazards.c', dependencies: cmocka)
 
 native_fixture = declare_dependency(

@@ -1,5 +1,6 @@
 /* The file calls that ask the kernel's caches. */
 #include "files.h"
+#include "quiet_machine.h"
 #include "tools.h"
 
 #include <limits.h>
@@ -11,7 +12,6 @@
 #include <sys/fanotify.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/resource.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
 
@@ -32,7 +32,6 @@ static void require_local_disk(void) {
 }
 
 static void use_caches(void) {
-  avoid_preemption();
   use_loop_with((gyre_options){.settings = "cached_files=1"});
 }
 
@@ -235,7 +234,7 @@ TEST(a_turn_makes_only_so_many_calls_and_a_flood_goes_to_workers_for_a_while) {
     assert_int_equal(count_stats_of_turn(), 256);
   for (int turn = 0; count_stats_of_turn() > 0; turn++)
     assert_true(turn < 1000);
-  sleep_ms(51);
+  advance_clock_ms(51);
   gyre_update_time(loop);
   assert_int_equal(count_stats_of_turn(), 256);
 }
@@ -374,7 +373,7 @@ static int scanner;
 static void *approve_one_open_slowly(void *unused) {
   struct fanotify_event_metadata event;
   assert_int_equal(read(scanner, &event, sizeof event), sizeof event);
-  sleep_ms(15);
+  advance_clock_ms(15);
   const struct fanotify_response yes = {event.fd, FAN_ALLOW};
   assert_int_equal(write(scanner, &yes, sizeof yes), sizeof yes);
   close(event.fd);
@@ -393,7 +392,7 @@ static void open_beside_a_virus_scanner(void) {
   assert_int_equal(gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY), -EAGAIN);
   assert_ok(gyre_try_statx(loop, AT_FDCWD, "file", 0, STATX_TYPE, &about));
   for (uint64_t limit_ns = clock_ns() + 30000 * MS;
-       gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY) < 0; sleep_ms(10)) {
+       gyre_try_openat(loop, AT_FDCWD, "file", O_RDONLY) < 0; advance_clock_ms(10)) {
     assert_true(clock_ns() < limit_ns);
     assert_ok(gyre_openat(loop, &call.op, AT_FDCWD, "file", O_RDONLY, 0, record));
     assert_ok(close((int)result_of(&call)));
@@ -425,8 +424,7 @@ static void stat_among_many_mounts(void) {
       assert_ok(gyre_statx(loop, &call.op, AT_FDCWD, path, 0, STATX_TYPE, &about, record));
       assert_ok(result_of(&call));
     }
-    /* A call during which this thread was preempted bans its mount. */
-    assert_true(pass == 0 || counters().file_ops_pooled - before < MOUNTS / 10);
+    assert_true(pass == 0 || counters().file_ops_pooled == before);
   }
 }
 

@@ -83,7 +83,7 @@ foreach name : [
   'streams',
 ]
   program = executable(name, name + '.c', link_with: files_support, dependencies: native_tools,
-    link_whole: name == 'hazards_files' ? file_hazards : [],
+    link_whole: {'caches': quiet_machine, 'hazards_files': file_hazards}.get(name, []),
     kwargs: name.startswith('builtin_') ? {} : native_install,
   )
   native_tests += [['native-' + name, program]]

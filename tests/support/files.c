@@ -1,8 +1,6 @@
 #include "files.h"
 
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/resource.h>
 #include <termios.h>
 
 void write_blocks(const char *path, int count) {
@@ -39,11 +37,6 @@ void settle_atime(const char *path) {
 void evict(int fd, off_t offset) {
   assert_ok(fsync(fd));
   assert_ok(posix_fadvise(fd, offset, 0, POSIX_FADV_DONTNEED));
-}
-
-void avoid_preemption(void) {
-  if (pthread_setschedparam(pthread_self(), SCHED_RR, &(struct sched_param){1}) != 0)
-    setpriority(PRIO_PROCESS, 0, PRIO_MIN);
 }
 
 int open_file(const char *path, int flags) {

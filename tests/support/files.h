@@ -17,9 +17,6 @@ int block_index(const void *block);
 void settle_atime(const char *path);
 /* Asks the kernel to forget the file's pages from `offset` on. */
 void evict(int fd, off_t offset);
-/* A call that seems slow bans its kind from the loop's thread. So where it may, this keeps other
- * programs from delaying one. */
-void avoid_preemption(void);
 /* Close-on-exec, and it must succeed. */
 int open_file(const char *path, int flags);
 /* With O_DIRECT, where the file system has that. */

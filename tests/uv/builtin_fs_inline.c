@@ -141,7 +141,6 @@ static void begin(void) {
   if (system.f_type != EXT4_SUPER_MAGIC || syscall(SYS_CACHESTAT, -1, NULL, NULL, 0) >= 0 ||
       errno != EBADF)
     skip_because("it needs cachestat and ext4");
-  avoid_preemption();
   assert_ok(mkdir("dir", 0700));
   write_blocks("dir/file", 1);
   write_blocks("other", 1);

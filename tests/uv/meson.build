@@ -130,6 +130,7 @@ foreach name : [
   'builtin_spawn',
 ]
   program = executable(name, name + '.c', link_with: [uv_busy, uv_ends, files_support],
+    link_whole: name == 'builtin_fs_inline' ? quiet_machine : [],
     dependencies: uv_fixture, export_dynamic: true,
   )
   foreach backend : ['io_uring', 'epoll']
