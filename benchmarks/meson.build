@@ -5,6 +5,7 @@ bench_include = include_directories('common')
 bench_common = declare_dependency(
   link_with: static_library('bench-common',
     'common/files.c',
+    'common/histogram.c',
     'common/meter.c',
     'common/program.c',
     'common/server.c',

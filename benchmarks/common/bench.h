@@ -8,6 +8,8 @@
 #ifndef GYRE_BENCH_H
 #define GYRE_BENCH_H
 
+#include "histogram.h"
+
 #include <errno.h>
 #include <netinet/in.h>
 #include <stdbool.h>
@@ -61,9 +63,8 @@ bool meter_warming_up(void);
 uint64_t latency_begin(void);
 void latency_end(uint64_t began_ns);
 
-void histogram_add(uint64_t ns);
-void histogram_clear(void);
-/* Prints the figures of a run, with the histogram's percentiles if it has any. */
+extern struct histogram latencies;
+/* Prints the figures of a run, with the latencies if there are any. */
 void print_figures(uint64_t operations, uint64_t wall_ns, uint64_t cpu_ns);
 
 /* ---- Timers ---- */

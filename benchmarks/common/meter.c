@@ -8,43 +8,21 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/resource.h>
 #include <time.h>
 
-enum { CLOCK_INTERVAL_NS = 20000, STEP_BITS = 7, STEPS = 1 << STEP_BITS };
+enum { CLOCK_INTERVAL_NS = 20000 };
 
 static enum { UNSTARTED, WARMING_UP, MEASURING, FINISHED } stage;
 static uint64_t count, next_look, stride = 1, until_timed = 1;
 static uint64_t start_ns, start_cpu_ns;
 
-/* Each power of two is cut into STEPS buckets, so a percentile is right to within 1%. */
-static uint64_t buckets[64 * STEPS], bucket_total;
-
-void histogram_add(uint64_t ns) {
-  unsigned shift = ns < STEPS ? 0 : 63 - STEP_BITS - (unsigned)__builtin_clzll(ns);
-  buckets[(size_t)shift * STEPS + (ns >> shift)]++;
-  bucket_total++;
-}
-
-void histogram_clear(void) {
-  memset(buckets, 0, sizeof buckets);
-  bucket_total = 0;
-}
-
-static uint64_t percentile(unsigned percent) {
-  size_t index = 0;
-  for (uint64_t seen = buckets[0]; seen * 100 < bucket_total * percent;)
-    seen += buckets[++index];
-  size_t shift = index < STEPS ? 0 : index / STEPS - 1;
-  return (uint64_t)(index - shift * STEPS) << shift;
-}
+struct histogram latencies;
 
 void print_figures(uint64_t operations, uint64_t wall_ns, uint64_t cpu_ns) {
   printf("operations=%" PRIu64 "\nwall_ns=%" PRIu64 "\ncpu_ns=%" PRIu64 "\n", operations, wall_ns,
          cpu_ns);
-  if (bucket_total > 0)
-    printf("p50_ns=%" PRIu64 "\np99_ns=%" PRIu64 "\n", percentile(50), percentile(99));
+  histogram_print(&latencies, stdout);
 }
 
 static uint64_t process_cpu_ns(void) {
@@ -61,7 +39,6 @@ static void mark_window(void) {
 static void open_window(uint64_t warm_up_ns) {
   /* Odd, so that it does not fall in step with the batches of a deep queue. */
   stride = count * CLOCK_INTERVAL_NS / (warm_up_ns + 1) | 1;
-  histogram_clear();
   stage = MEASURING;
   count = 0;
   start_cpu_ns = process_cpu_ns();
@@ -106,5 +83,5 @@ uint64_t latency_begin(void) {
 
 void latency_end(uint64_t began_ns) {
   if (began_ns)
-    histogram_add(clock_ns() - began_ns);
+    histogram_add(&latencies, clock_ns() - began_ns);
 }

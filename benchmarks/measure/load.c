@@ -60,7 +60,7 @@ static void begin_request(struct connection *connection, uint64_t now_ns) {
 
 static void end_request(struct connection *connection, uint64_t now_ns) {
   connection->under_way = false;
-  histogram_add(now_ns - connection->began_ns);
+  histogram_add(&latencies, now_ns - connection->began_ns);
   replies++;
   under_way--;
   if (now_ns < deadline_ns)
@@ -135,7 +135,7 @@ static void open_connections(void) {
 enum { WARM_UP_REQUESTS = 8 };
 
 static void measure_window(void) {
-  histogram_clear();
+  memset(&latencies, 0, sizeof latencies);
   replies = 0;
   usleep(SETTLE_US);
   uint64_t syscalls = subject_syscalls();

@@ -117,7 +117,8 @@ void examine_ring(struct bench *bench) {
   free_command(&command);
 }
 
-/* Numbers go into the sample, and versions into the results. Returns the backend that was named. */
+/* Versions go into the results, and the other values, which are JSON, into the sample. Returns the
+ * backend that was named. */
 static const char *parse_output(char *output, json_t *sample, json_t *versions) {
   static const char version[] = "version.";
   const char *backend = "nothing";
@@ -128,7 +129,7 @@ static const char *parse_output(char *output, json_t *sample, json_t *versions) 
     else if (value && strncmp(name, version, strlen(version)) == 0)
       json_object_set_new(versions, name + strlen(version), json_text(value));
     else if (value)
-      json_object_set_new(sample, name, json_integer(strtoll(value, NULL, 10)));
+      json_object_set_new(sample, name, json_loads(value, JSON_DECODE_ANY, NULL));
   }
   return backend;
 }

@@ -20,6 +20,8 @@ static const struct metric metrics[] = {
     {"cpu_throughput", "throughput per CPU second", "operations", "cpu_ns", PER_SECOND},
     {"p50", "p50", "p50_ns", NULL, NANOSECONDS},
     {"p99", "p99", "p99_ns", NULL, NANOSECONDS},
+    {"p999", "p99.9", "p999_ns", NULL, NANOSECONDS},
+    {"max", "max", "max_ns", NULL, NANOSECONDS},
     {"busy", "CPUs busy", "cpu_ns", "wall_ns", COUNT},
     {"memory", "memory/connection", "bytes_per_connection", NULL, BYTES},
     {"wall_time", "wall time", "wall_ns", NULL, NANOSECONDS},
