@@ -33,6 +33,7 @@ cli_args = [
 
 if has_benchmarks
   cli_sources += files(
+    'bench/backends.c',
     'bench/bench.c',
     'bench/catalog.c',
     'bench/chart.c',
@@ -42,6 +43,7 @@ if has_benchmarks
     'bench/sample.c',
     'bench/statistics.c',
     'bench/subjects.c',
+    'bench/sweeps.c',
     'bench/table.c',
     'bench/trial.c',
     'compare/compare.c',

@@ -66,7 +66,7 @@ static void replace_running(pid_t old, pid_t new) {
 
 static int adopt(const struct subject *subject) {
   if (subject->backend)
-    setenv("GYRE_BACKEND", subject->backend, 1);
+    setenv("GYRE_BACKEND", backend_argument(subject), 1);
   if (subject->settings)
     add_setting(subject->settings);
   return subject->library ? preload(subject->library) : 0;

@@ -12,11 +12,17 @@ struct subject {
   const char *name;
   const char *program;  /* of the workloads */
   unsigned kind;        /* a workload lists the kinds that it fits */
-  const char *backend;  /* Gyre's, or NULL */
+  const char *backend;  /* the name that its Gyre loops report, or NULL */
   const char *versus;   /* whom it is compared with, beside libuv */
   const char *library;  /* to preload */
   const char *settings; /* on top of GYRE_OPTIONS */
+  const char *file;     /* that the backend is loaded from, or NULL */
 };
+
+/* The subject's GYRE_BACKEND, or NULL. */
+static inline const char *backend_argument(const struct subject *subject) {
+  return subject->file ? subject->file : subject->backend;
+}
 
 struct child {
   /* Set by the caller. */

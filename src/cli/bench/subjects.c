@@ -29,8 +29,15 @@ static const struct subject known[] = {
     {"liburing", "bench-liburing", ON_LIBURING},
 };
 
-/* Takes `text`, and keeps it as long as the trial. A path need not be UTF-8. */
-static const char *keep(struct trial *trial, char *text) {
+bool is_standard_subject(const char *name) {
+  for (size_t i = 0; i < COUNT_OF(known); i++)
+    if (strcmp(known[i].name, name) == 0)
+      return true;
+  return false;
+}
+
+/* A path need not be UTF-8. */
+const char *keep(struct trial *trial, char *text) {
   json_array_append_new(trial->texts, json_string_nocheck(text));
   free(text);
   return json_string_value(json_array_get(trial->texts, json_array_size(trial->texts) - 1));
@@ -56,14 +63,17 @@ static int check_wanted(const char *wanted, unsigned kinds) {
       used += (size_t)snprintf(names + used, sizeof names - used, " %s", known[i].name);
     }
   char *unknown = find_unmatched(wanted, named);
-  int status =
-      unknown ? complain(EXIT_USAGE, "unknown subject \"%s\" (known:%s)", unknown, names) : 0;
+  int status = unknown
+                   ? complain(EXIT_USAGE,
+                              "unknown subject \"%s\" (known:%s shuffle, or the path of a backend)",
+                              unknown, names)
+                   : 0;
   free(unknown);
   json_decref(named);
   return status;
 }
 
-static bool can_open(const char *backend, const char *settings) {
+bool can_open(const char *backend, const char *settings) {
   gyre_loop *loop = NULL;
   gyre_options options = {.size = sizeof options, .backend = backend, .settings = settings};
   if (gyre_loop_create(&options, &loop) != 0)
@@ -98,35 +108,20 @@ static int find_reference(struct trial *trial, const char **path) {
   return status;
 }
 
-static int add_subject(struct trial *trial, struct subject subject) {
-  if (trial->subject_count == SUBJECTS_MAX)
-    return complain(EXIT_USAGE, "the sweeps make more than %d subjects", SUBJECTS_MAX);
-  for (size_t i = 0; i < trial->subject_count; i++)
-    if (strcmp(trial->subjects[i].name, subject.name) == 0)
-      return 0;
-  trial->subjects[trial->subject_count++] = subject;
-  return 0;
+struct subject *find_subject(struct trial *trial, const char *name) {
+  for (size_t i = 0; name && i < trial->subject_count; i++)
+    if (strcmp(trial->subjects[i].name, name) == 0)
+      return &trial->subjects[i];
+  return NULL;
 }
 
-static int add_variants(struct trial *trial, const struct subject *parent, const char *sweep) {
-  size_t name_length = strcspn(sweep, "=");
-  const char *values = sweep + name_length + (sweep[name_length] == '=');
-  if (!values[strspn(values, ", \t")])
-    return complain(EXIT_USAGE, "--sweep is \"%s\", but must be NAME=VALUE,VALUE,...", sweep);
-  const char *name = keep(trial, clean_word(sweep, name_length));
-  int status = 0;
-  for (char *value; !status && (value = next_item(&values)); free(value)) {
-    struct subject variant = *parent;
-    variant.name = keep(trial, format_text("%s %s=%s", parent->name, name, value));
-    variant.settings =
-        keep(trial, parent->settings ? format_text("%s,%s=%s", parent->settings, name, value)
-                                     : format_text("%s=%s", name, value));
-    variant.versus = parent->name;
-    status = can_open(variant.backend, variant.settings)
-                 ? add_subject(trial, variant)
-                 : complain(EXIT_USAGE, "%s", gyre_last_error());
-  }
-  return status;
+int add_subject(struct trial *trial, struct subject subject) {
+  if (find_subject(trial, subject.name))
+    return 0;
+  if (trial->subject_count == SUBJECTS_MAX)
+    return complain(EXIT_USAGE, "the sweeps make more than %d subjects", SUBJECTS_MAX);
+  trial->subjects[trial->subject_count++] = subject;
+  return 0;
 }
 
 static int leave_out(struct trial *trial, const char *name, const char *reason) {
@@ -138,7 +133,7 @@ static int leave_out(struct trial *trial, const char *name, const char *reason) 
 
 static int add_gyre(struct trial *trial, struct subject subject) {
   /* A fault in the settings stops epoll too, and that comes first. */
-  if (!can_open(subject.backend, NULL))
+  if (!can_open(backend_argument(&subject), NULL))
     return subject.versus ? leave_out(trial, subject.name, gyre_last_error())
                           : complain(EXIT_USAGE, "%s", gyre_last_error());
   if (subject.kind != ON_NATIVE) {
@@ -148,38 +143,96 @@ static int add_gyre(struct trial *trial, struct subject subject) {
     subject.library = keep(trial, drop_in);
   }
   int status = add_subject(trial, subject);
-  for (size_t i = 0; !status && i < trial->sweep_count; i++)
-    status = add_variants(trial, &subject, trial->sweeps[i]);
-  return status;
+  return status ? status : add_variants(trial, &subject);
 }
 
-int choose_subjects(struct trial *trial, unsigned kinds) {
-  int status = trial->wanted ? check_wanted(trial->wanted, kinds) : 0;
-  for (size_t i = 0; !status && i < COUNT_OF(known); i++) {
-    struct subject subject = known[i];
-    if (!(subject.kind & kinds) || (trial->wanted && !list_matches(trial->wanted, subject.name)))
-      continue;
-    if (strcmp(subject.name, BASELINE) == 0 && trial->libuv)
-      status = find_reference(trial, &subject.library);
-    if (subject.kind == ON_LIBURING && trial->without_ring)
-      status = leave_out(trial, subject.name, trial->without_ring);
-    else if (!status)
-      status = subject.backend ? add_gyre(trial, subject) : add_subject(trial, subject);
-  }
+static int add_standard(struct trial *trial, struct subject subject) {
+  int status = 0;
+  if (strcmp(subject.name, BASELINE) == 0 && trial->libuv)
+    status = find_reference(trial, &subject.library);
   if (status)
     return status;
-  if (trial->subject_count == 0)
-    return complain(EXIT_USAGE, "--subjects names none");
+  if (subject.kind == ON_LIBURING && trial->without_ring)
+    return leave_out(trial, subject.name, trial->without_ring);
+  return subject.backend ? add_gyre(trial, subject) : add_subject(trial, subject);
+}
+
+/* It runs whatever io_uring runs, under the drop-in and through the native API. */
+static int add_named(struct trial *trial, struct subject subject, unsigned kinds) {
+  subject.program = "bench-uv";
+  subject.kind = ON_UV;
+  subject.versus = "epoll";
+  int status = add_gyre(trial, subject);
+  if (status || !(kinds & ON_NATIVE))
+    return status;
+  subject.name = keep(trial, format_text("native-%s", subject.name));
+  subject.program = "bench-native";
+  subject.kind = ON_NATIVE;
+  subject.versus = "native-epoll";
+  return add_gyre(trial, subject);
+}
+
+/* Without libuv, a Gyre subject that would have no ratio is set against the first one that runs
+ * the same program. */
+static void pair_without_baseline(struct trial *trial) {
+  for (size_t i = 0; i < trial->subject_count; i++) {
+    struct subject *subject = &trial->subjects[i];
+    for (size_t j = 0; j < i && subject->backend && !find_subject(trial, subject->versus); j++)
+      if (strcmp(trial->subjects[j].program, subject->program) == 0)
+        subject->versus = trial->subjects[j].name;
+  }
+}
+
+static int check_sweeps_apply(const struct trial *trial) {
+  if (trial->cross && trial->sweep_count == 0)
+    return complain(EXIT_USAGE, "--cross needs --sweep");
   for (size_t i = 0; i < trial->subject_count; i++)
     if (trial->subjects[i].backend)
       return 0;
   return trial->sweep_count ? complain(EXIT_USAGE, "--sweep needs a subject that is Gyre") : 0;
 }
 
+int choose_subjects(struct trial *trial, unsigned kinds) {
+  struct named_backends named = {0};
+  int status = find_named_backends(trial, &named);
+  if (!status && named.patterns)
+    status = check_wanted(named.patterns, kinds);
+  for (size_t i = 0; !status && i < COUNT_OF(known); i++)
+    if (known[i].kind & kinds && (!named.patterns || list_matches(named.patterns, known[i].name)))
+      status = add_standard(trial, known[i]);
+  for (size_t i = 0; !status && i < named.count; i++)
+    status = add_named(trial, named.each[i], kinds);
+  if (status)
+    return status;
+  if (trial->subject_count == 0)
+    return complain(EXIT_USAGE, "--subjects names none");
+  if (!find_subject(trial, BASELINE))
+    pair_without_baseline(trial);
+  return check_sweeps_apply(trial);
+}
+
+static json_t *optional_text(const char *text) {
+  return text ? json_text(text) : NULL;
+}
+
+/* "a=1,b=2" as an object, or NULL. */
+static json_t *describe_settings(const char *settings) {
+  json_t *object = settings ? json_object() : NULL;
+  for (char *item; settings && (item = next_item(&settings)); free(item)) {
+    char *value = item;
+    const char *name = strsep(&value, "=");
+    json_object_set_new(object, name, optional_text(value));
+  }
+  return object;
+}
+
 json_t *add_series(json_t *workload, const struct subject *subject) {
   json_t *all = json_object_get(workload, "series");
-  json_array_append_new(all, json_pack("{so ss* s[]}", "name", json_text(subject->name), "versus",
-                                       subject->versus, "samples"));
+  json_array_append_new(all, json_pack("{so so* so* so* so* s[]}", "name", json_text(subject->name),
+                                       "versus", optional_text(subject->versus), "backend",
+                                       optional_text(subject->backend), "backend_file",
+                                       optional_text(subject->file), "settings",
+                                       describe_settings(subject->settings), "samples"));
   return json_array_get(all, json_array_size(all) - 1);
 }
 
@@ -188,7 +241,8 @@ char *check_report(const struct child *child) {
   FILE *report = fopen(child->report, "re");
   char *fault = NULL;
   bool reported = false;
-  for (char name[64]; !fault && report && fscanf(report, "%*d %63s", name) == 1; reported = true)
+  for (char name[256]; !fault && report && fscanf(report, "%*d %255[^\n]", name) == 1;
+       reported = true)
     if (!expected || strcmp(name, expected) != 0)
       fault = format_text("ran a loop on Gyre's %s backend instead", name);
   if (report)

@@ -17,9 +17,11 @@
 const char trial_help[] =
     "  --rounds N            interleaved rounds; an interval needs 6\n"
     "  --libuv PATH          the real libuv.so.1 to compare with\n"
-    "  --subjects A,B        only these, such as libuv,io_uring\n"
+    "  --subjects A,B        only these, such as libuv,io_uring; also shuffle, or the path\n"
+    "                        of a backend, such as ./mine.so\n"
     "  --set NAME=VALUE      a setting of every Gyre subject, as in GYRE_OPTIONS\n"
     "  --sweep NAME=A,B,...  adds a copy of each Gyre subject for each value of a setting\n"
+    "  --cross               with several sweeps, a copy for each combination of their values\n"
     "  --json FILE           store the results\n"
     "  --svg FILE            draw them with gnuplot\n"
     "  --markdown            print the tables as Markdown\n"
@@ -73,6 +75,9 @@ int trial_option(struct trial *trial, int letter) {
     if (trial->sweep_count == SWEEPS_MAX)
       return complain(EXIT_USAGE, "more than %d sweeps", SWEEPS_MAX);
     trial->sweeps[trial->sweep_count++] = optarg;
+    return 0;
+  case 'X':
+    trial->cross = true;
     return 0;
   case 'M':
     trial->markdown = true;
@@ -138,6 +143,14 @@ int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds) {
 
 static bool progress_is_redrawn(const struct trial *trial) {
   return !trial->quiet && isatty(STDERR_FILENO);
+}
+
+void announce(const struct trial *trial, char *text) {
+  if (progress_is_redrawn(trial))
+    fputs("\r\033[K", stderr);
+  if (!trial->quiet)
+    complain(0, "%s", text);
+  add_note(trial->results, text);
 }
 
 void trial_free(struct trial *trial) {

@@ -23,7 +23,7 @@ struct trial {
   const char *libuv, *wanted, *json, *svg;
   const char *sweeps[SWEEPS_MAX];
   size_t sweep_count;
-  bool markdown, quiet;
+  bool cross, markdown, quiet;
 
   char *without_ring; /* why plain liburing cannot be used, or NULL */
   json_t *results;
@@ -39,7 +39,7 @@ struct trial {
       {"subjects", required_argument, NULL, 'U'}, {"set", required_argument, NULL, 'O'},           \
       {"sweep", required_argument, NULL, 'W'}, {"json", required_argument, NULL, 'J'},             \
       {"svg", required_argument, NULL, 'V'}, {"markdown", no_argument, NULL, 'M'},                 \
-      {"quiet", no_argument, NULL, 'Q'}, {                                                         \
+      {"quiet", no_argument, NULL, 'Q'}, {"cross", no_argument, NULL, 'X'}, {                      \
     "help", no_argument, NULL, 'h'                                                                 \
   }
 
@@ -55,6 +55,8 @@ int trial_end(struct trial *trial, int status);
 void trial_free(struct trial *trial);
 /* Makes the folder of scratch files, which is removed at exit. NULL after a complaint. */
 const char *make_scratch(const char *parent);
+/* Adds a note to the results, and shows it now, before a long run. Takes `text`. */
+void announce(const struct trial *trial, char *text);
 /* The subject that has this turn in a round. */
 size_t turn_order(unsigned round, size_t turn, size_t count);
 void show_progress(const struct trial *trial, const char *what, unsigned round);
@@ -62,11 +64,33 @@ void show_progress(const struct trial *trial, const char *what, unsigned round);
 /* ---- subjects.c ---- */
 
 int choose_subjects(struct trial *trial, unsigned kinds);
+struct subject *find_subject(struct trial *trial, const char *name);
+/* Takes `text`, and keeps it as long as the trial. */
+const char *keep(struct trial *trial, char *text);
+int add_subject(struct trial *trial, struct subject subject);
+bool can_open(const char *backend, const char *settings);
 /* The first item of a list with commas that matches no name in an array of objects, or NULL. Free
  * it. */
 char *find_unmatched(const char *list, const json_t *named);
 json_t *add_series(json_t *workload, const struct subject *subject);
 /* NULL if the child's loops ran on what its subject says, else what was wrong. Removes the file. */
 char *check_report(const struct child *child);
+
+/* ---- backends.c: the backends that run only when --subjects or GYRE_BACKEND names them ---- */
+
+struct named_backends {
+  /* Each has only a name, a backend and perhaps a file. */
+  struct subject each[SUBJECTS_MAX];
+  size_t count;
+  const char *patterns; /* the rest of --subjects, or NULL without that option */
+};
+int find_named_backends(struct trial *trial, struct named_backends *found);
+/* Whether one of the standard subjects has this name. In subjects.c. */
+bool is_standard_subject(const char *name);
+
+/* ---- sweeps.c ---- */
+
+/* Adds the copies of a subject that --sweep asks for. */
+int add_variants(struct trial *trial, const struct subject *parent);
 
 #endif
