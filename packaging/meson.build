@@ -19,8 +19,14 @@ static_library('gyre',
 
 install_subdir('../include', install_dir: get_option('includedir'), strip_directory: true)
 install_man('gyre.1')
-install_subdir('../docs', install_dir: get_option('datadir') / 'doc/gyre', strip_directory: true)
-install_subdir('../examples', install_dir: get_option('datadir') / 'doc/gyre', exclude_files: 'meson.build')
+
+# The manual keeps the source tree's layout, so that its relative links work. That takes a copy of the
+# headers, which a distribution may put in another package.
+doc_dir = get_option('datadir') / 'doc/gyre'
+install_data('../README.md', '../LICENSE', install_dir: doc_dir)
+foreach folder : ['docs', 'examples', 'include']
+  install_subdir('..' / folder, install_dir: doc_dir, exclude_files: 'meson.build')
+endforeach
 
 pkgconfig = import('pkgconfig')
 pkgconfig.generate(

@@ -98,6 +98,10 @@ foreach entry : uv_tests
 endforeach
 
 test('layers', find_program('layers'), args: core_parts, suite: 'drop-in')
+test('links', find_program('links'),
+  args: [meson.project_source_root(), files('../packaging/gyre.1', '../include/gyre.h')],
+  suite: 'drop-in',
+)
 
 subdir('built_in')
 subdir('cli')
