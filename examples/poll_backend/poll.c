@@ -1,5 +1,5 @@
 /*
- * A Gyre backend on poll(2). It only reports readiness, and the loop makes operations of that.
+ * A Gyre backend on poll(2). It only reports readiness, and the loop emulates requests on top.
  *
  *   cc -shared -fPIC $(pkg-config --cflags gyre) poll.c -o poll.so
  *   gyre check --backend ./poll.so
@@ -18,10 +18,10 @@
 struct state {
   gyre_backend backend;
   gyre_host *host;
-  struct pollfd *watches; /* without gaps */
+  struct pollfd *watches; /* the array for ppoll; `count` entries are in use */
   size_t count;
-  size_t *index_of; /* by fd; meaningful while the fd is watched */
-  size_t capacity;  /* of both arrays: above every watched fd */
+  size_t *index_of; /* maps a watched fd to its index in `watches` */
+  size_t capacity;  /* of both arrays; greater than every watched fd */
 };
 
 static int poll_open(gyre_host *host, gyre_backend **out) {
@@ -33,7 +33,7 @@ static int poll_open(gyre_host *host, gyre_backend **out) {
   return 0;
 }
 
-/* There is no kernel object, so a forked child has nothing to be careful with. */
+/* poll(2) keeps no state in the kernel, so a forked child needs no special care. */
 static void poll_close(gyre_backend *backend, bool forked) {
   (void)forked;
   struct state *state = (struct state *)backend;
@@ -58,7 +58,7 @@ static bool make_room(struct state *state, int fd) {
   return true;
 }
 
-/* The last watch takes the place of the one that goes. */
+/* Removes a watch by moving the last entry into its place. */
 static void forget(struct state *state, int fd) {
   size_t index = state->index_of[fd];
   state->watches[index] = state->watches[--state->count];
@@ -67,7 +67,7 @@ static void forget(struct state *state, int fd) {
 
 static int poll_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t events) {
   struct state *state = (struct state *)backend;
-  if (events & GYRE_EDGE) /* poll(2) knows only levels */
+  if (events & GYRE_EDGE) /* poll(2) is level-triggered only */
     return GYRE_DECLINED;
   if (!events) {
     forget(state, fd);
@@ -84,7 +84,7 @@ static int poll_watch(gyre_backend *backend, int fd, uint32_t before, uint32_t e
 static void report(struct state *state) {
   for (size_t i = 0; i < state->count;) {
     const struct pollfd watch = state->watches[i];
-    if (watch.revents & POLLNVAL) { /* an error ends the watch */
+    if (watch.revents & POLLNVAL) { /* the fd is closed; reporting an error ends the watch */
       forget(state, watch.fd);
       state->host->ready(state->host, watch.fd, -EBADF);
       continue;
