@@ -1,11 +1,11 @@
-/* Intrusive circular lists. A head is a link that belongs to no item. */
+/* Intrusive circular doubly linked lists. A list's head is a link that belongs to no item. */
 #ifndef GYRE_LIST_H
 #define GYRE_LIST_H
 
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The struct of type `type` whose field `member` is at `pointer`. */
+/* Given a pointer to the field `member` of a `type`, returns a pointer to that `type`. */
 #define GYRE_CONTAINER_OF(pointer, type, member)                                                   \
   ((type *)(void *)((char *)(pointer)-offsetof(type, member)))
 
@@ -68,7 +68,7 @@ static inline void gyre_list_splice(gyre_link *to, gyre_link *from) {
   gyre_list_init(from);
 }
 
-/* Makes `to`, which need not be initialised, the head of the links of `from`. */
+/* Initialises `to`, and moves every link of `from` to it. */
 static inline void gyre_list_take(gyre_link *to, gyre_link *from) {
   gyre_list_init(to);
   gyre_list_splice(to, from);

@@ -11,11 +11,11 @@
  *   close(set)                     gyre_watch_destroy(set)
  *
  * What differs from epoll:
- *   - A watch may keep its file open, so a plain close(2) does not end it. Delete it first.
+ *   - A watch may keep its file open, so close(2) does not remove it. Delete the watch first.
  *   - An fd has one watcher per loop. Adding it to a second set gives EEXIST.
- *   - A signal ends a wait only if its handler calls gyre_watch_interrupt.
+ *   - A signal interrupts a wait only if its handler calls gyre_watch_interrupt.
  *   - EPOLLEXCLUSIVE and EPOLLWAKEUP are accepted, and have no effect.
- *   - A set belongs to its loop's thread. A forked child has a copy, not a share.
+ *   - A set belongs to its loop's thread. A forked child gets its own copy of the set.
  */
 #ifndef GYRE_WATCH_H
 #define GYRE_WATCH_H
@@ -32,8 +32,8 @@ typedef struct gyre_watch_set gyre_watch_set;
 
 /*
  * Runs in the poll phase, and may add, change or delete any watch, or destroy the set. A watch that
- * was deleted is not called again. One that was changed hears only of its new events, with its new
- * data.
+ * was deleted is not reported again, even if its event was already collected. A watch that was
+ * changed reports only its new events, with its new data.
  */
 typedef void (*gyre_watch_cb)(gyre_watch_set *set, const struct epoll_event *event, void *context);
 
@@ -46,15 +46,15 @@ GYRE_API int gyre_watch_destroy(gyre_watch_set *set);
 GYRE_API int gyre_watch_ctl(gyre_watch_set *set, int operation, int fd,
                             const struct epoll_event *event);
 /* Deletes the fd's watch, if it has one, cancels its operations, and closes it. EBUSY, with the fd
- * still open, while a file operation on it is under way. */
+ * still open, while a file operation on it is in flight. */
 GYRE_API int gyre_watch_close(gyre_watch_set *set, int fd);
 
 /* Runs the loop, with its timers and other callbacks, until the set has events or the time is up.
  * Do not call it from a callback. EINVAL if the set has a callback. */
 GYRE_API int gyre_watch_wait(gyre_watch_set *set, struct epoll_event *events, int capacity,
                              int timeout_ms);
-/* The wait under way, or else the next one that finds no events, fails with EINTR. Safe from any
- * thread and from signal handlers. */
+/* Makes the current gyre_watch_wait, or else the next one that finds no events, fail with EINTR.
+ * Safe from any thread and from signal handlers. */
 GYRE_API void gyre_watch_interrupt(gyre_watch_set *set);
 
 #ifdef __cplusplus
