@@ -43,8 +43,10 @@ GYRE_API void gyre_set_allocator(void *(*resize)(void *, size_t), void (*release
 GYRE_API void *gyre_realloc(void *memory, size_t size);
 GYRE_API void gyre_free(void *memory);
 
-/* CLOCK_MONOTONIC. */
+/* CLOCK_MONOTONIC, or the simulated clock on the thread that has the setting virtual_time. */
 GYRE_API uint64_t gyre_clock_ns(void);
+/* Blocks the thread for that long, and moves the simulated clock by as much. */
+GYRE_API void gyre_sleep_ns(uint64_t duration_ns);
 
 /* A setting of $GYRE_OPTIONS, where there is no loop to ask. `value` stays as it is if nobody set
  * it, and on an error, which gyre_last_error explains. */
@@ -138,6 +140,10 @@ GYRE_API bool gyre_active(const gyre_source *source);
 /* A counted reference that belongs to no source. */
 GYRE_API void gyre_hold(gyre_loop *loop);
 GYRE_API void gyre_unhold(gyre_loop *loop);
+/* A counted notice that the loop expects an event from outside, so that a simulated clock must not
+ * jump ahead of it. It keeps no loop alive, and does nothing without the setting virtual_time. */
+GYRE_API void gyre_hold_clock(gyre_loop *loop);
+GYRE_API void gyre_unhold_clock(gyre_loop *loop);
 
 /* ---- Timers ---- */
 
@@ -631,6 +637,9 @@ enum { GYRE_ANY_FD = 0x1000000 };
 GYRE_API ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags);
 GYRE_API ssize_t gyre_try_send(gyre_loop *loop, int fd, const struct iovec *pieces, size_t count,
                                int flags);
+/* connect(2), with any error that the setting `inject` adds. It may give -EINPROGRESS. */
+GYRE_API int gyre_try_connect(gyre_loop *loop, int fd, const struct sockaddr *address,
+                              socklen_t length);
 
 enum {
   /* The backend may receive ahead of gyre_try_recv and gyre_recv without flags, while the socket is

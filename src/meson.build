@@ -1,14 +1,20 @@
 # Each layer calls only those before it. Only the ring backend gets liburing.
 layer_sources = {
   'base': ['alloc', 'error', 'fork', 'process_hook', 'recursive_lock', 'settings', 'utf8'],
-  'time': ['clock', 'timer', 'wheel'],
+  'time': ['clock', 'simulation', 'timer', 'wheel'],
   'backend': ['epoll', 'registry', 'sandbox', 'shuffle'],
   'observe': [
     'counters', 'describe', 'disk', 'event', 'observe', 'output', 'stats', 'trace_file',
     'live', 'report', 'report_text', 'segment', 'recorder', 'recorder_intervals', 'recorder_spans',
   ],
-  'thread': ['affinity', 'async', 'blocked', 'hand_off', 'job', 'mailbox', 'pool', 'pool_counts'],
-  'fd': ['read_ahead', 'socket_buffer', 'table', 'watcher', 'write_behind'],
+  'thread': [
+    'affinity', 'async', 'blocked', 'hand_off', 'held_jobs', 'job', 'mailbox', 'pool', 'pool_counts',
+    'quiet',
+  ],
+  'fd': [
+    'read_ahead', 'simulated_files', 'simulated_ready', 'simulated_sockets', 'socket_buffer', 'table',
+    'watcher', 'write_behind',
+  ],
   'fs': [
     'facts', 'inline', 'inline_path', 'inline_read', 'mounts', 'page_cache', 'position', 'survey',
     'trust',
@@ -46,7 +52,9 @@ layer_sources = {
     'udp_send',
     'zero_copy',
   ],
-  'loop': ['arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run'],
+  'loop': [
+    'arrange', 'backend', 'embed', 'hook', 'invariants', 'loop', 'poll_phase', 'run', 'simulated_poll',
+  ],
 }
 ring_sources = [
   'backend', 'buffers', 'closed', 'queue', 'registered', 'request', 'send_batch', 'setup',

@@ -116,15 +116,46 @@ static inline bool is_observed(const gyre_loop *loop) {
 #endif
 }
 
-/* Updates the loop's time, and returns the clock's own reading. */
+static inline bool is_simulated(const gyre_loop *loop) {
+  return UNLIKELY(loop->time.is_virtual);
+}
+
+/* The loop's time as it is now, without its steps. */
+static inline uint64_t loop_clock_ns(gyre_loop *loop, uint64_t real_ns) {
+  if (is_simulated(loop) && is_simulated_thread())
+    loop->time.offset_ns = read_virtual_clock(real_ns) - real_ns;
+  return real_ns + loop->time.offset_ns;
+}
+
+/* Where a time of the loop's lies on the real clock. 0, which means "at once", stays 0. */
+static inline uint64_t real_time_of(const gyre_loop *loop, uint64_t time_ns) {
+  uint64_t real_ns = time_ns - loop->time.offset_ns;
+  return UNLIKELY(loop->time.offset_ns != 0) && (time_ns == 0 || (int64_t)real_ns < 0) ? 0
+                                                                                       : real_ns;
+}
+
+/* When the loop's time, which goes in steps, reaches a deadline. */
+static inline uint64_t round_up_to_step(const gyre_loop *loop, uint64_t deadline_ns) {
+  uint64_t step_ns = loop->time.step_ns ? loop->time.step_ns : 1;
+  uint64_t later_ns = add_saturating(deadline_ns, step_ns - 1);
+  return later_ns - later_ns % step_ns;
+}
+
+/* Whether requests may go to the backend. Virtual time could not say when they complete. */
+static inline bool offers_requests(const gyre_loop *loop) {
+  return !loop->fds.side_only && !is_simulated(loop);
+}
+
+/* Updates the loop's time, and returns the real clock's reading. */
 static inline uint64_t update_time(gyre_loop *loop) {
-  uint64_t clock_ns = read_clock_ns();
+  uint64_t real_ns = real_clock_ns();
+  uint64_t clock_ns = loop_clock_ns(loop, real_ns);
   uint64_t elapsed_ns = clock_ns - loop->time.now_ns;
   if (loop->time.step_ns == 0)
     loop->time.now_ns = clock_ns;
   else if (elapsed_ns >= loop->time.step_ns)
     loop->time.now_ns = clock_ns - elapsed_ns % loop->time.step_ns;
-  return clock_ns;
+  return real_ns;
 }
 
 static inline void count_socket_call(gyre_loop *loop, enum socket_call call) {

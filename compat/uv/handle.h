@@ -53,6 +53,8 @@ static inline void handle_set_flags(struct handle *handle, unsigned flags) {
   if (is != was) {
     loop->active_handles = is ? loop->active_handles + 1 : loop->active_handles - 1;
     follow_active_handles(loop);
+    if (handle->type == UV_ASYNC) /* the loop is kept alive for another thread's sake */
+      (is ? gyre_hold_clock : gyre_unhold_clock)(loop->core);
   }
 }
 

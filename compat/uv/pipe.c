@@ -77,7 +77,8 @@ static int start_connecting(struct stream *stream, const struct sockaddr_un *add
       return fd;
     stream_open(stream, fd, 0);
   }
-  int error = (int)RETRY(connect(stream_fd(stream), (const struct sockaddr *)address, size));
+  int error = gyre_try_connect(stream_core(stream), stream_fd(stream),
+                               (const struct sockaddr *)address, size);
   if (error && error != -EINPROGRESS)
     return error;
   stream->handle.flags |= is_new ? HANDLE_READABLE | HANDLE_WRITABLE : 0;

@@ -108,7 +108,8 @@ static uint32_t link_local_scope(void) {
   return scope;
 }
 
-static int start_connecting(int fd, const struct sockaddr *address, socklen_t size) {
+static int start_connecting(const struct stream *stream, const struct sockaddr *address,
+                            socklen_t size) {
   struct sockaddr_in6 scoped;
   if (address->sa_family == AF_INET6) {
     memcpy(&scoped, address, sizeof scoped);
@@ -116,7 +117,7 @@ static int start_connecting(int fd, const struct sockaddr *address, socklen_t si
       scoped.sin6_scope_id = link_local_scope();
     address = (const struct sockaddr *)&scoped;
   }
-  int error = (int)RETRY(connect(fd, address, size));
+  int error = gyre_try_connect(stream_core(stream), stream_fd(stream), address, size);
   return error == -EINPROGRESS ? 0 : error;
 }
 
@@ -133,7 +134,7 @@ int uv_tcp_connect(uv_connect_t *req, uv_tcp_t *handle, const struct sockaddr *a
     if ((error = ensure_socket(stream, addr->sa_family)))
       return error;
     stream->handle.flags |= HANDLE_READABLE | HANDLE_WRITABLE;
-    error = start_connecting(stream_fd(stream), addr, size);
+    error = start_connecting(stream, addr, size);
     if (error && error != UV_ECONNREFUSED)
       return error;
   }

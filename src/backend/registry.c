@@ -2,7 +2,6 @@
 #include "registry.h"
 #include "sandbox.h"
 
-#include <ctype.h>
 #include <dlfcn.h>
 #include <limits.h>
 #include <stdatomic.h>
@@ -68,11 +67,10 @@ static int find_by_name(const char *name, const gyre_backend_type **out) {
 /* The object stays loaded, since any number of loops may use it. */
 static int load(const char *text, const gyre_backend_type **out) {
   char path[PATH_MAX];
-  size_t length = (size_t)snprintf(path, sizeof path, "%s", text + strspn(text, " \t"));
+  size_t length = trim_spaces(&text, strlen(text));
   if (length >= sizeof path)
     return fail_with(-ENAMETOOLONG, "the backend's path is longer than %d bytes", PATH_MAX - 1);
-  while (length > 0 && isspace((unsigned char)path[length - 1]))
-    path[--length] = '\0';
+  snprintf(path, sizeof path, "%.*s", (int)length, text);
   void *object = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!object)
     return fail_with(-ENOENT, "cannot load the backend: %s", dlerror());

@@ -26,6 +26,13 @@ extern const gyre_backend_type shuffle_backend;
 #define BACKEND_ENTRY(backend, name)                                                               \
   ((backend)->type->version >= 2 && (backend)->type->submit ? (backend)->type->name : NULL)
 
+/* Whether it takes requests, and its version has this kind. The loop does the last kinds itself. */
+static inline bool backend_knows_request(const gyre_backend *backend, const gyre_request *request) {
+  int kind = request->kind;
+  unsigned since = kind < GYRE_REQUEST_READV ? 1 : kind < GYRE_REQUEST_RENAMEAT ? 2 : 4;
+  return backend->type->submit && kind < GYRE_REQUEST_SPLICE && backend->type->version >= since;
+}
+
 static inline bool backend_holds_fd(gyre_backend *backend, int fd) {
   return backend->type->version >= 3 && backend->type->holds_fd &&
          backend->type->holds_fd(backend, fd);

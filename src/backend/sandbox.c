@@ -7,6 +7,7 @@
  * is looked for before each use.
  */
 #include "sandbox.h"
+#include "time/time.h"
 
 #include <linux/capability.h>
 #include <linux/fiemap.h>
@@ -80,7 +81,7 @@ static bool finds_own_filter(uint64_t now_ns) {
     has_own_filter = filters > at_load.filters;
     if (filters != at_load.filters)
       return true;
-    now_ns = gyre_clock_ns();
+    now_ns = real_clock_ns();
   }
   last_look_ns = now_ns;
   return false;
@@ -214,14 +215,14 @@ static const char under_valgrind[] = "the program runs under valgrind";
 const char *sandbox_obstacle(enum feature feature) {
   if (at_load.is_valgrind)
     return under_valgrind;
-  return finds_own_filter(gyre_clock_ns()) ? "the program has installed a seccomp filter"
+  return finds_own_filter(real_clock_ns()) ? "the program has installed a seccomp filter"
                                            : failed_probe(feature);
 }
 
 const char *sandbox_obstacle_at_any_risk(enum feature feature) {
   if (at_load.is_valgrind)
     return under_valgrind;
-  finds_own_filter(gyre_clock_ns());
+  finds_own_filter(real_clock_ns());
   return failed_probe(feature);
 }
 

@@ -1,10 +1,12 @@
 /*
  * The shuffle backend: a real backend, with the luck of a busy machine and a bad network.
  *
- * It uses only the public interface. Each kind of choice has a generator of its own, so that one
- * more read, say, does not change the order of every later batch.
+ * Each kind of choice has a generator of its own, so that one more read, say, does not change the
+ * order of every later batch.
  */
-#include <gyre/backend.h>
+#include "shuffle.h"
+#include "base/random.h"
+#include "registry.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>
@@ -12,8 +14,6 @@
 #include <sys/ioctl.h>
 #include <time.h>
 
-/* A socket with an empty queue takes this much at once, and a local one delivers it whole. */
-enum { WHOLE_BYTES = 2048 };
 enum { DELAY_ONE_IN = 3, STALL_DEFAULT_US = 2000 };
 
 struct shuffle {
@@ -28,16 +28,7 @@ static struct shuffle *shuffle_of(gyre_backend *backend) {
   return (struct shuffle *)backend;
 }
 
-/* A number below `bound`, by SplitMix64. */
-static uint64_t draw(uint64_t *state, uint64_t bound) {
-  uint64_t bits = *state += 0x9e3779b97f4a7c15U;
-  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
-  bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
-  return (bits ^ bits >> 31) % bound;
-}
-
 static int shuffle_open(gyre_host *host, gyre_backend **out) {
-  static const char *const inner_names[] = {"auto", "io_uring", "epoll"};
   struct shuffle *shuffle = gyre_realloc(NULL, sizeof *shuffle);
   if (!shuffle)
     return -ENOMEM;
@@ -48,14 +39,14 @@ static int shuffle_open(gyre_host *host, gyre_backend **out) {
   shuffle->order = draw(&state, UINT64_MAX);
   shuffle->lengths = draw(&state, UINT64_MAX);
   shuffle->routes = draw(&state, UINT64_MAX);
-  const char *inner_name = inner_names[host->setting(host, "shuffle_over", 0)];
+  const char *inner_name = setting_text("shuffle_over", host->setting(host, "shuffle_over", 0));
   int error = gyre_backend_open(inner_name, host, &shuffle->inner);
   if (error) {
     host->explain(host, gyre_last_error());
     gyre_free(shuffle);
     return error;
   }
-  char text[64];
+  char text[128];
   snprintf(text, sizeof text, "seed %" PRIu64 " over %s", seed, shuffle->inner->type->name);
   host->explain(host, text);
   *out = &shuffle->backend;
@@ -85,7 +76,8 @@ static int shuffle_wait(gyre_backend *backend, int64_t timeout_ns, const sigset_
 static int shuffle_submit(gyre_backend *backend, gyre_request *request) {
   struct shuffle *shuffle = shuffle_of(backend);
   gyre_backend *inner = shuffle->inner;
-  if (!inner->type->submit || (request->kind == GYRE_REQUEST_RECV && draw(&shuffle->routes, 2)))
+  if (!backend_knows_request(inner, request) ||
+      (request->kind == GYRE_REQUEST_RECV && draw(&shuffle->routes, 2)))
     return GYRE_DECLINED;
   if (request->kind == GYRE_REQUEST_SEND_ZERO_COPY && draw(&shuffle->routes, 4) == 0)
     return GYRE_DECLINED;
@@ -105,20 +97,19 @@ static void shuffle_release_fd(gyre_backend *backend, int fd) {
 }
 
 static bool shuffle_holds_fd(gyre_backend *backend, int fd) {
-  gyre_backend *inner = shuffle_of(backend)->inner;
-  return inner->type->holds_fd && inner->type->holds_fd(inner, fd);
+  return backend_holds_fd(shuffle_of(backend)->inner, fd);
 }
 
 static void shuffle_register_buffer(gyre_backend *backend, unsigned index, void *memory,
                                     size_t length) {
   gyre_backend *inner = shuffle_of(backend)->inner;
-  if (inner->type->register_buffer)
+  if (inner->type->version >= 4 && inner->type->register_buffer)
     inner->type->register_buffer(inner, index, memory, length);
 }
 
 static int shuffle_pollable_fd(gyre_backend *backend) {
   gyre_backend *inner = shuffle_of(backend)->inner;
-  return inner->type->pollable_fd(inner);
+  return inner->type->pollable_fd ? inner->type->pollable_fd(inner) : GYRE_DECLINED;
 }
 
 static int shuffle_flush(gyre_backend *backend) {
@@ -156,16 +147,21 @@ static void stall(struct shuffle *shuffle) {
   nanosleep(&(struct timespec){.tv_nsec = shuffle->stall_us * 1000}, NULL);
 }
 
-static size_t shuffle_arrange(gyre_backend *backend, gyre_event *events, size_t count) {
-  struct shuffle *shuffle = shuffle_of(backend);
+size_t shuffle_events(uint64_t *generator, gyre_event *events, size_t count) {
   for (size_t i = 0; i + 1 < count; i++)
-    advance(events, first_in_line(events, i, i + draw(&shuffle->order, count - i)), i);
+    advance(events, first_in_line(events, i, i + draw(generator, count - i)), i);
   /* Those from `now` to `i` are delayed, and hold back whatever is bound to them. */
   size_t now = 0;
   for (size_t i = 0; i < count; i++)
     if (first_in_line(events, now, i) == i &&
-        !(events[i].may_delay && draw(&shuffle->order, DELAY_ONE_IN) == 0))
+        !(events[i].may_delay && draw(generator, DELAY_ONE_IN) == 0))
       advance(events, i, now++);
+  return now;
+}
+
+static size_t shuffle_arrange(gyre_backend *backend, gyre_event *events, size_t count) {
+  struct shuffle *shuffle = shuffle_of(backend);
+  size_t now = shuffle_events(&shuffle->order, events, count);
   if (now < count)
     stall(shuffle);
   return now;

@@ -19,7 +19,7 @@
 #define NS_PER_MS 1000000
 #define NS_PER_S 1000000000
 
-enum { ERROR_TEXT_SIZE = 384 };
+enum { ERROR_TEXT_SIZE = 640 };
 /* Copying more than this on the loop's thread would hold it up for longer than a hand-off costs. */
 enum { COPY_MAX_BYTES = 512 << 10 };
 
@@ -55,6 +55,8 @@ struct settings {
 /* Adds to `settings`; a later value wins. `text` may be NULL. Sets gyre_last_error. */
 int settings_parse(struct settings *settings, const char *text);
 int settings_parse_environment(struct settings *settings);
+/* The word or the path that a value stands for, of a setting that has those. */
+const char *setting_text(const char *name, int64_t value);
 int64_t settings_get(const struct settings *settings, const char *name, int64_t fallback);
 
 /* A number that differs from the parent's in a forked child. It is never 0. */

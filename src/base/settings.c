@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,7 +15,13 @@ struct rule {
   /* Its default is the value of cached_files, as that one setting spares a sandbox every look for
    * a seccomp filter. */
   bool follows_cached_files;
+  bool takes_path; /* which gets a value above those of the words */
 };
+
+enum { PATHS_MAX = 32 };
+
+/* Entries are only ever added, so reading takes no lock, even in a forked child. */
+static _Atomic(char *) paths[PATHS_MAX];
 
 static const struct rule rules[] = {
     {"ring_size", 2, 32768, {NULL}},
@@ -38,8 +45,14 @@ static const struct rule rules[] = {
     {"fast", 0, 1, {NULL}},
     {"coalesce_writes", 0, 1, {NULL}},
     {"seed", 0, INT64_MAX, {NULL}},
-    {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}},
+    {"shuffle_over", 0, 2, {"auto", "io_uring", "epoll"}, .takes_path = true},
     {"shuffle_stall_us", 0, 999999, {NULL}},
+    {"virtual_time", 0, 1, {NULL}},
+    {"inject", 0, 100, {NULL}},
+    {"inject_econnreset", 0, 100, {NULL}},
+    {"inject_econnrefused", 0, 100, {NULL}},
+    {"inject_enospc", 0, 100, {NULL}},
+    {"inject_emfile", 0, 100, {NULL}},
     {"trace_limit_mb", 1, 1 << 20, {NULL}},
     {"trace_slow_ms", 0, 3600000, {NULL}},
 };
@@ -95,8 +108,35 @@ static bool parse_word(const struct rule *rule, const char *word, int64_t *value
   return false;
 }
 
+static int parse_path(const struct rule *rule, struct setting *setting, const char *text,
+                      size_t length) {
+  length = trim_spaces(&text, length);
+  char *path = strndup(text, length);
+  if (!path)
+    return fail_with(-ENOMEM, "no memory for setting %s", setting->name);
+  for (size_t i = 0; i < PATHS_MAX; i++) {
+    char *present = NULL;
+    setting->value = rule->max + 1 + (int64_t)i;
+    if (atomic_compare_exchange_strong(&paths[i], &present, path))
+      return 0;
+    if (strcmp(present, path) == 0) {
+      free(path);
+      return 0;
+    }
+  }
+  free(path);
+  return fail_with(-E2BIG, "more than %d different paths in settings", PATHS_MAX);
+}
+
+const char *setting_text(const char *name, int64_t value) {
+  const struct rule *rule = find_rule(name);
+  return value <= rule->max ? rule->words[value] : paths[value - rule->max - 1];
+}
+
 static int parse_value(const struct rule *rule, struct setting *setting, const char *text,
                        size_t length) {
+  if (rule->takes_path && memchr(text, '/', length))
+    return parse_path(rule, setting, text, length);
   char word[SETTING_NAME_SIZE];
   bool whole = clean_name(word, sizeof word, text, length);
   if (word[0] == '_')
@@ -109,8 +149,9 @@ static int parse_value(const struct rule *rule, struct setting *setting, const c
   if (whole && valid && setting->value >= rule->min && setting->value <= rule->max)
     return 0;
   if (rule->words[0])
-    return fail_with(-EINVAL, "setting %s is \"%s\", but must be %s, %s or %s", setting->name, word,
-                     rule->words[0], rule->words[1], rule->words[2]);
+    return fail_with(-EINVAL, "setting %s is \"%s\", but must be %s, %s or %s%s", setting->name,
+                     word, rule->words[0], rule->words[1], rule->words[2],
+                     rule->takes_path ? ", or a path with a /" : "");
   return fail_with(-EINVAL,
                    "setting %s is \"%s\", but must be a number from %" PRId64 " to %" PRId64,
                    setting->name, word, rule->min, rule->max);

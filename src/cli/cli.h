@@ -66,10 +66,11 @@ char *find_helper(const char *installed, const char *built);
 int choose_backend(const char *backend);
 /* Appends "name=value" to $GYRE_OPTIONS. */
 void add_setting(const char *setting);
-/* --backend, --set and --seed, as rows for getopt_long. The function is false for other letters. */
+/* --backend, --set, --fast, --virtual-time and --seed, as rows for getopt_long. The function is
+ * false for other letters. */
 #define LOOP_OPTIONS                                                                               \
   {"backend", required_argument, NULL, 'b'}, {"set", required_argument, NULL, 'o'},                \
-      {"fast", no_argument, NULL, 'f'}, {                                                          \
+      {"fast", no_argument, NULL, 'f'}, {"virtual-time", no_argument, NULL, 'v'}, {                \
     "seed", required_argument, NULL, 's'                                                           \
   }
 bool take_loop_option(int letter, const char **backend);

@@ -1,9 +1,7 @@
 /* Sets up the environment of a program that is to run on Gyre. */
+#include "base/base.h"
 #include "cli.h"
 
-#include <gyre.h>
-
-#include <ctype.h>
 #include <errno.h>
 #include <libgen.h>
 #include <signal.h>
@@ -24,8 +22,36 @@ static void extend(const char *variable, const char *item, char separator, bool 
   free(value);
 }
 
+/* The program may change its directory before it makes a loop. A name stays as it is. */
+static char *absolute_backend(const char *backend, size_t length) {
+  length = trim_spaces(&backend, length);
+  char *text = format_text("%.*s", (int)length, backend);
+  const char *ending = strrchr(text, '.');
+  bool is_file = strchr(text, '/') || (ending && strcmp(ending, ".so") == 0);
+  char *path = is_file ? realpath(text, NULL) : NULL;
+  if (!path)
+    return text;
+  free(text);
+  return path;
+}
+
+static void add_one_setting(const char *setting, size_t length) {
+  size_t name_length = strcspn(setting, "=,");
+  char *name = clean_word(setting, name_length);
+  char *value = name_length < length && strcmp(name, "shuffle_over") == 0
+                    ? absolute_backend(setting + name_length + 1, length - name_length - 1)
+                    : NULL;
+  char *item =
+      value ? format_text("%s=%s", name, value) : format_text("%.*s", (int)length, setting);
+  extend("GYRE_OPTIONS", item, ',', false);
+  free(item);
+  free(value);
+  free(name);
+}
+
 void add_setting(const char *setting) {
-  extend("GYRE_OPTIONS", setting, ',', false);
+  for (size_t length; *setting; setting += length + (setting[length] == ','))
+    add_one_setting(setting, length = strcspn(setting, ","));
 }
 
 void stop_observing(void) {
@@ -37,12 +63,14 @@ void stop_observing(void) {
 bool take_loop_option(int letter, const char **backend) {
   if (letter == 'b') {
     *backend = optarg;
-  } else if (letter == 'f') {
-    add_setting("fast");
-  } else if (letter == 'o' || letter == 's') {
-    char *setting = format_text("%s%s", letter == 's' ? "seed=" : "", optarg);
+  } else if (letter == 'f' || letter == 'v') {
+    add_setting(letter == 'f' ? "fast" : "virtual_time");
+  } else if (letter == 'o') {
+    add_setting(optarg);
+  } else if (letter == 's') {
+    char *setting = format_text("seed=%s", optarg);
     add_setting(setting);
-    has_seed |= letter == 's';
+    has_seed = true;
     free(setting);
   } else {
     return false;
@@ -50,16 +78,9 @@ bool take_loop_option(int letter, const char **backend) {
   return true;
 }
 
-/* The program may change its directory before it makes a loop. */
 static void export_backend(const char *backend) {
-  char *text = format_text("%s", backend + strspn(backend, " \t"));
-  for (size_t length = strlen(text); length > 0 && isspace((unsigned char)text[length - 1]);)
-    text[--length] = '\0';
-  const char *ending = strrchr(text, '.');
-  bool is_file = strchr(text, '/') || (ending && strcmp(ending, ".so") == 0);
-  char *path = is_file ? realpath(text, NULL) : NULL;
-  setenv("GYRE_BACKEND", path ? path : text, 1);
-  free(path);
+  char *text = absolute_backend(backend, strlen(backend));
+  setenv("GYRE_BACKEND", text, 1);
   free(text);
 }
 
@@ -70,8 +91,10 @@ static int try_backend(void) {
   if (gyre_loop_create(NULL, &loop) != 0)
     return complain(EXIT_USAGE, "%s", gyre_last_error());
   const char *name = gyre_loop_backend(loop);
-  if (has_seed && list_matches("epoll,io_uring", name))
-    return complain(EXIT_USAGE, "--seed does nothing on %s; add --backend shuffle", name);
+  if (has_seed && list_matches("epoll,io_uring", name) &&
+      !gyre_loop_setting(loop, "virtual_time", 0))
+    return complain(EXIT_USAGE,
+                    "--seed does nothing on %s; add --backend shuffle or --virtual-time", name);
   return 0;
 }
 

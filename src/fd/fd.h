@@ -3,8 +3,17 @@
 #define GYRE_FD_H
 
 #include "base/base.h"
+#include "fd/simulated.h"
 
 #include <gyre/backend.h>
+
+#include <poll.h>
+
+/* The events that hold now, as poll(2) gives them. */
+static inline int poll_now(int fd, short events) {
+  struct pollfd check = {fd, events, 0};
+  return TEMP_FAILURE_RETRY(poll(&check, 1, 0)) > 0 ? check.revents : 0;
+}
 
 /* What else waits on an fd beside its watcher: the head of its operations' state. */
 struct fd_client {
@@ -59,6 +68,8 @@ struct fd_table {
   unsigned silent_looks; /* in a row, in which it had nothing */
   bool side_watched, side_ready;
   bool side_only; /* it has every watch, for an embedder: see loop/embed.c */
+
+  struct simulated_fds simulated;
 };
 
 /* So many small transfers in a row make a socket busy. */

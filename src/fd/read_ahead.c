@@ -117,7 +117,8 @@ static void cancel(gyre_loop *loop, struct socket_buffer *socket) {
 }
 
 void read_ahead_begin(gyre_loop *loop, int fd) {
-  if (!BACKEND_ENTRY(loop->backend.main, provide_buffer) || !socket_buffer_open(loop, fd))
+  if (!BACKEND_ENTRY(loop->backend.main, provide_buffer) || is_simulated(loop) ||
+      !socket_buffer_open(loop, fd))
     return;
   loop->fds.entries[fd].flags |= FD_READ_AHEAD;
   loop->fds.entries[fd].small_receives = BUSY_AFTER;

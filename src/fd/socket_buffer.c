@@ -30,6 +30,8 @@ int gyre_buffer_socket(gyre_loop *loop, int fd, unsigned modes) {
       modes & ~(unsigned)(GYRE_READ_AHEAD | GYRE_WRITE_BEHIND) ? -EINVAL : fd_reserve(loop, fd);
   if (error)
     return error;
+  if (is_simulated(loop)) /* what is buffered would depend on the backend */
+    return 0;
   struct fd_entry *entry = &loop->fds.entries[fd];
   entry->flags &= (uint16_t) ~(FD_READ_AHEAD | FD_WRITE_BEHIND);
   entry->flags |= (modes & GYRE_READ_AHEAD ? FD_READ_AHEAD : 0) |

@@ -142,6 +142,8 @@ static void reconcile(gyre_loop *loop, int fd) {
   uint32_t events = fd_interest(loop, fd);
   if (entry->flags & FD_HAS_BUFFER)
     events = read_ahead_reconcile(loop, fd, events);
+  if (is_simulated(loop))
+    events = simulated_interest(loop, fd, events);
   bool rearm = entry->flags & FD_REARM;
   entry->flags &= (uint16_t)~FD_REARM;
   if (events == 0) {
@@ -221,7 +223,8 @@ void fd_report(gyre_host *host, int fd, int events) {
   } else if ((events & GYRE_HUP) && (loop->fds.entries[fd].flags & FD_HAS_BUFFER)) {
     events |= GYRE_IN; /* the watch may have left that to a multishot receive */
   }
-  fd_deliver(loop, fd, events);
+  if (!is_simulated(loop) || !simulated_report(loop, fd, events))
+    fd_deliver(loop, fd, events);
 }
 
 void fds_forget_backend(gyre_loop *loop) {
@@ -244,6 +247,7 @@ void fds_free(gyre_loop *loop) {
     if (loop->fds.entries[fd].client)
       loop->fds.entries[fd].client->type->free(loop->fds.entries[fd].client);
   free_table(loop->fds.entries, loop->fds.count, sizeof *loop->fds.entries);
+  gyre_free(loop->fds.simulated.files);
 }
 
 /* Forgets what kind of file the number stood for, as it may be closed and reused next. */

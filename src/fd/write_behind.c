@@ -89,8 +89,8 @@ static void send_patiently(const struct held_sends *held, struct held_send *send
   for (uint32_t before = UINT32_MAX;; before = send->start) {
     send_plainly(held, send);
     if (send->start != before)
-      deadline_ns = gyre_clock_ns() + (uint64_t)PATIENCE_MS * NS_PER_MS;
-    if (send->start == send->end || gyre_clock_ns() >= deadline_ns)
+      deadline_ns = real_clock_ns() + (uint64_t)PATIENCE_MS * NS_PER_MS;
+    if (send->start == send->end || real_clock_ns() >= deadline_ns)
       return;
     poll(&(struct pollfd){.fd = send->fd, .events = POLLOUT}, 1, PATIENCE_MS / 100);
   }

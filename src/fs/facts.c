@@ -100,7 +100,7 @@ unsigned fs_facts(gyre_loop *loop, int fd, bool for_read, uint64_t *size) {
       !S_ISREG(view.about.stx_mode) || !(view.mount_flags & MOUNT_LOCAL))
     return 0;
   *size = view.about.stx_size;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   bool is_mapped = for_read && !(view.mount_flags & (MOUNT_LAYERED | MOUNT_IN_MEMORY)) &&
                    !asks_for_survey(loop, fd, &view, now_ns) &&
                    fact_holds(file_key(&view.about), FACT_MAPPED, now_ns) &&

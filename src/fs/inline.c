@@ -59,10 +59,10 @@ bool attempt_begin(struct attempt *attempt, gyre_loop *loop, enum inline_call ca
   };
   if (!loop->fs.tries_inline)
     return not_inline(loop, REASON_SETTING_OFF);
-  if (!has_budget(loop) || loop->time.now_ns < loop->fs.resume_ns)
+  if (!has_budget(loop) || real_time_of(loop, loop->time.now_ns) < loop->fs.resume_ns)
     return not_inline(loop, REASON_TURN_BUDGET);
   loop->fs.refusal = REASON_NOT_CACHED; /* unless a step says otherwise */
-  *attempt = (struct attempt){loop, call, gyre_clock_ns()};
+  *attempt = (struct attempt){loop, call, real_clock_ns()};
   return sandbox_allows(needs[call], attempt->start_ns) || not_inline(loop, REASON_SANDBOX);
 }
 
@@ -87,7 +87,7 @@ void attempt_asks_for_quick_call(const struct attempt *attempt, uint64_t mount, 
 
 ssize_t attempt_end(const struct attempt *attempt, ssize_t result) {
   spend(attempt->loop, attempt->call == CALL_READ && result > 0 ? (size_t)result : 0);
-  uint64_t now_ns = attempt->mount ? gyre_clock_ns() : attempt->start_ns;
+  uint64_t now_ns = attempt->mount ? real_clock_ns() : attempt->start_ns;
   struct turn_budget *budget = &attempt->loop->fs.budget;
   if (!budget->first_ns)
     budget->first_ns = attempt->start_ns;

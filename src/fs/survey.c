@@ -28,7 +28,7 @@ static struct slot {
  * count. -1 if they cannot be counted. */
 static long count_context_switches(void) {
   struct rusage usage;
-  if (!sandbox_allows(FEATURE_SLEEP_COUNTS, gyre_clock_ns()) ||
+  if (!sandbox_allows(FEATURE_SLEEP_COUNTS, real_clock_ns()) ||
       getrusage(RUSAGE_THREAD, &usage) != 0)
     return -1;
   return usage.ru_nvcsw + usage.ru_nivcsw;
@@ -51,8 +51,8 @@ static bool walk_extents(int fd) {
     struct fiemap map;
     char bytes[sizeof(struct fiemap) + EXTENTS_PER_CALL * sizeof(struct fiemap_extent)];
   } reply;
-  uint64_t limit_ns = gyre_clock_ns() + WALK_LIMIT_NS;
-  for (uint64_t start = 0; gyre_clock_ns() < limit_ns;) {
+  uint64_t limit_ns = real_clock_ns() + WALK_LIMIT_NS;
+  for (uint64_t start = 0; real_clock_ns() < limit_ns;) {
     memset(&reply, 0, sizeof reply);
     reply.map.fm_start = start;
     reply.map.fm_length = FIEMAP_MAX_OFFSET - start;
@@ -68,10 +68,10 @@ static bool walk_extents(int fd) {
 }
 
 static bool walk_pages(int fd, uint64_t size) {
-  uint64_t limit_ns = gyre_clock_ns() + WALK_LIMIT_NS;
+  uint64_t limit_ns = real_clock_ns() + WALK_LIMIT_NS;
   for (uint64_t start = 0; start < size; start += BYTES_PER_CALL) {
     uint64_t end = size - start < BYTES_PER_CALL ? size : start + BYTES_PER_CALL;
-    if (gyre_clock_ns() > limit_ns || pages_are_cached(fd, start, end) != RESIDENT)
+    if (real_clock_ns() > limit_ns || pages_are_cached(fd, start, end) != RESIDENT)
       return false;
   }
   return true;
@@ -86,7 +86,7 @@ static bool is_same_file(const struct survey *survey) {
 
 /* Another worker may close the fd meanwhile, and its number be reused. */
 static void survey_file(const struct survey *survey, ssize_t result) {
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   if (!sandbox_allows(FEATURE_FILE_FACTS, now_ns) || !is_same_file(survey))
     return;
   bool is_cached = ((survey->questions & SURVEY_WHOLE_READ) && result == (ssize_t)survey->size) ||
@@ -100,7 +100,7 @@ static void survey_file(const struct survey *survey, ssize_t result) {
 }
 
 static void note_quick_call(const struct survey *survey) {
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   fact_note(call_key(survey->mount, survey->call), FACT_SUSPECT, now_ns);
   if (survey->file)
     fact_note(call_key(survey->file, survey->call), FACT_WAS_QUICK, now_ns + LONG_TRUST_NS);

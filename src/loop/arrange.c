@@ -1,4 +1,5 @@
-/* Lets a research backend reorder and delay the callbacks of a poll phase. */
+/* Lets a research backend, or virtual time, reorder and delay the callbacks of a poll phase. */
+#include "backend/shuffle.h"
 #include "state.h"
 
 enum { ARRANGE_MAX = 256, ANY_ORDER = -1, POOL_ORDER = -2 };
@@ -46,7 +47,7 @@ static bool would_have_waited(gyre_loop *loop) {
 }
 
 /* Only the batch's tail is offered. Whatever precedes it runs first, so order per fd holds. */
-void arrange_batch(gyre_loop *loop, bool mode_waits) {
+static void arrange_tail(gyre_loop *loop, bool mode_waits) {
   /* What is delayed needs another turn, which a loop that is about to end would not take. */
   bool may_delay = mode_waits && loop->references > 0;
   gyre_event events[ARRANGE_MAX];
@@ -60,11 +61,28 @@ void arrange_batch(gyre_loop *loop, bool mode_waits) {
   if (count == 0)
     return;
   join_fds(&events[first], count);
-  size_t now = loop->backend.main->type->arrange(loop->backend.main, &events[first], count);
+  size_t now = is_simulated(loop)
+                   ? shuffle_events(&simulation.order, &events[first], count)
+                   : loop->backend.main->type->arrange(loop->backend.main, &events[first], count);
   if (now == 0 && would_have_waited(loop))
     now = 1;
   for (size_t i = 0; i < count; i++) {
     gyre_source *source = events[first + i].token;
     gyre_list_append(i < now ? &loop->dispatching : &loop->ready, &source->link);
   }
+}
+
+/* Whether there are wake-ups must not change what the seed chooses for the other callbacks. */
+static void arrange_simulated(gyre_loop *loop, bool mode_waits) {
+  gyre_link *wake_ups = &loop->thread.async_round.link;
+  bool has_wake_ups = !gyre_list_empty(wake_ups);
+  gyre_list_remove(wake_ups);
+  bool wake_ups_lead = !gyre_list_empty(&loop->dispatching) && draw(&simulation.order, 2);
+  arrange_tail(loop, mode_waits);
+  if (has_wake_ups)
+    (wake_ups_lead ? gyre_list_prepend : gyre_list_append)(&loop->dispatching, wake_ups);
+}
+
+void arrange_batch(gyre_loop *loop, bool mode_waits) {
+  (is_simulated(loop) ? arrange_simulated : arrange_tail)(loop, mode_waits);
 }

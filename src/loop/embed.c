@@ -51,7 +51,7 @@ static void close_if_open(int *fd) {
 
 static bool set_timer_fd(gyre_loop *loop, uint64_t deadline_ns) {
   struct embed_state *embed = &loop->embed;
-  if (!sandbox_allows(FEATURE_TIMERFD, gyre_clock_ns()))
+  if (!sandbox_allows(FEATURE_TIMERFD, real_clock_ns()))
     return false;
   if (embed->timer_fd < 0 &&
       ((embed->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)) < 0 ||
@@ -74,13 +74,13 @@ static bool publish_deadline(gyre_loop *loop, uint64_t deadline_ns) {
   return is_set;
 }
 
-/* When the loop's own time, which goes in steps, reaches the first timer. 0 for never. */
+/* When the first timer is due, on the real clock. 0 for never. */
 static uint64_t first_deadline_ns(const gyre_loop *loop) {
-  uint64_t step_ns = loop->time.step_ns ? loop->time.step_ns : 1;
-  uint64_t deadline_ns = add_saturating(wheel_next_ns(&loop->time.wheel), step_ns - 1);
+  uint64_t deadline_ns = round_up_to_step(loop, wheel_next_ns(&loop->time.wheel));
   if (wheel_empty(&loop->time.wheel) || deadline_ns > INT64_MAX)
     return 0;
-  return deadline_ns < step_ns ? 1 : deadline_ns - deadline_ns % step_ns;
+  deadline_ns = real_time_of(loop, deadline_ns);
+  return deadline_ns > 0 ? deadline_ns : 1;
 }
 
 /* Without a timerfd, the embedder is woken at once to ask for its timeout again. */
@@ -140,6 +140,7 @@ int gyre_loop_fd(gyre_loop *loop) {
   int error = ensure_backend(loop);
   if (error)
     return error;
+  loop->run.simulated.is_embedded = true;
   lock_run_thread(loop);
   if (loop->embed.fd < 0)
     error = open_and_fill(loop);
@@ -152,7 +153,8 @@ int gyre_loop_fd(gyre_loop *loop) {
 /* A run that a timer has caused must not wait for that timer again. */
 void embed_begin_run(gyre_loop *loop) {
   set_waiting(loop, false);
-  if (loop->embed.timer_ns > loop->time.now_ns && loop->embed.timer_ns <= gyre_clock_ns())
+  if (loop->embed.timer_ns > real_time_of(loop, loop->time.now_ns) &&
+      loop->embed.timer_ns <= real_clock_ns())
     gyre_update_time(loop);
   if (!gyre_list_empty(&loop->ops.typeless_reads) && has_own_backend(loop))
     streams_poll_typeless(loop);

@@ -41,7 +41,8 @@ static void init_state(gyre_loop *loop) {
 
 static int configure(gyre_loop *loop, const gyre_options *options) {
   int error = settings_parse_environment(&loop->settings);
-  if (error || (error = settings_parse(&loop->settings, options->settings)))
+  if (error || (error = settings_parse(&loop->settings, options->settings)) ||
+      (error = simulation_join(loop, options->settings)))
     return error;
   loop->fds.pins_ports = gyre_loop_setting(loop, "pin_ports", 0);
   loop->fs.tries_inline = gyre_loop_setting(loop, "cached_files", 1);
@@ -61,6 +62,7 @@ static int configure(gyre_loop *loop, const gyre_options *options) {
 
 static void free_loop(gyre_loop *loop) {
   observe_close(loop);
+  simulation_leave(loop);
   file_jobs_free(loop);
   relays_free(loop);
   socket_buffers_free(loop);
@@ -144,12 +146,13 @@ const char *gyre_loop_backend_reason(const gyre_loop *loop) {
 }
 
 int64_t gyre_loop_setting(const gyre_loop *loop, const char *name, int64_t fallback) {
-  return settings_get(&loop->settings, name, fallback);
+  int64_t value = settings_get(&loop->settings, name, fallback);
+  return is_simulated(loop) ? simulated_setting(name, value) : value;
 }
 
 bool gyre_may_spawn_without_fork(const gyre_loop *loop) {
   return gyre_loop_setting(loop, "forkless_spawn", 1) &&
-         sandbox_allows(FEATURE_FORKLESS_SPAWN, gyre_clock_ns());
+         sandbox_allows(FEATURE_FORKLESS_SPAWN, real_clock_ns());
 }
 
 int gyre_loop_block_signal(gyre_loop *loop, int signal_number) {

@@ -7,6 +7,14 @@
 #include <signal.h>
 #include <stdatomic.h>
 
+/* simulated_poll.c */
+struct simulated_run {
+  uint64_t polled_ns;      /* on the real clock; 0 before the first run */
+  unsigned still_turns;    /* in a row, that have taken no time */
+  bool threads_are_busy;   /* the loop has given up waiting for them */
+  atomic_bool is_embedded; /* another loop does the waiting, in real time */
+};
+
 struct run_state {
   bool running, stopping;
   bool destroys_loop; /* when the outermost run returns */
@@ -20,6 +28,7 @@ struct run_state {
   uint64_t busy_poll_ns;
   bool blocks_signals;
   sigset_t blocked;
+  struct simulated_run simulated;
 };
 
 struct embed_state {
@@ -59,6 +68,18 @@ int run_poll_observed(gyre_loop *loop, bool may_wait);
 void run_released_ops(gyre_loop *loop);
 void flush_work(gyre_loop *loop);
 bool has_poll_work(const gyre_loop *loop);
+/* These two ask the backend what is ready: without waiting, and for up to `timeout_ns`. */
+int look_at_backend(gyre_loop *loop);
+int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns);
+#define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
+/* How soon a flush is repeated that left something undone. */
+enum { RETRY_NS = 10 * NS_PER_MS };
+
+/* simulated_poll.c */
+/* A loop that has moved to another thread leaves the simulation here. */
+void simulated_run_begins(gyre_loop *loop);
+/* Returns when there is something to do: 1 if time has passed for it, else 0 or an error. */
+int simulated_gather(gyre_loop *loop, bool mode_waits);
 
 /* arrange.c */
 void arrange_batch(gyre_loop *loop, bool mode_waits);

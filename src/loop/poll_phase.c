@@ -9,16 +9,14 @@
 /* A loop that hops between threads would rebuild its ring for ever. */
 enum { REBUILDS_BEFORE_FALLBACK = 4 };
 enum { SILENT_LOOKS_MAX = 16 };
-enum { RETRY_NS = 10 * NS_PER_MS };
-
-#define LONGEST_WAIT_NS ((uint64_t)INT32_MAX * NS_PER_MS)
 
 static bool has_unflushed(const gyre_loop *loop) {
   return loop->fds.first_dirty >= 0 || !gyre_list_empty(&loop->ops.files_queued);
 }
 
 bool has_poll_work(const gyre_loop *loop) {
-  return has_ready(loop) || has_unflushed(loop) || !gyre_list_empty(&loop->sockets.unread);
+  return has_ready(loop) || has_unflushed(loop) || !gyre_list_empty(&loop->sockets.unread) ||
+         (is_simulated(loop) && loop->thread.pooled > 0 && held_jobs_next_ns() != UINT64_MAX);
 }
 
 void flush_work(gyre_loop *loop) {
@@ -44,9 +42,11 @@ static int64_t until_retry(const gyre_loop *loop, int64_t timeout_ns) {
   return UNLIKELY(retries) && (uint64_t)timeout_ns > RETRY_NS ? RETRY_NS : timeout_ns;
 }
 
-/* It follows no pointer and changes nothing, so that a waiting thread may call it. What changes
- * under that thread shows on the fd that it waits for. */
+/* It follows no pointer, so that a waiting thread may call it. What changes under that thread shows
+ * on the fd that it waits for. */
 int64_t gyre_timeout_ns(gyre_loop *loop) {
+  if (is_simulated(loop))
+    loop->run.simulated.is_embedded = true;
   if (must_not_wait(loop) || has_poll_work(loop) ||
       may_have_skipped_work(loop, __builtin_frame_address(0)))
     return 0;
@@ -112,7 +112,7 @@ static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask
   return loop->fds.side_ready && !error ? ask_side(loop, earlier) : error;
 }
 
-static int look(gyre_loop *loop) {
+int look_at_backend(gyre_loop *loop) {
   /* The wake-up fd is always armed, but the mailbox can be read without it. */
   bool nothing_to_ask =
       loop->fds.armed_count <= 1 && !has_requests_in_flight(loop) && loop->embed.fd < 0;
@@ -122,14 +122,14 @@ static int look(gyre_loop *loop) {
 static int spin(gyre_loop *loop, int64_t timeout_ns) {
   uint64_t span_ns =
       (uint64_t)timeout_ns < loop->run.busy_poll_ns ? (uint64_t)timeout_ns : loop->run.busy_poll_ns;
-  uint64_t end_ns = gyre_clock_ns() + span_ns;
+  uint64_t end_ns = real_clock_ns() + span_ns;
   int error = 0;
-  while (!error && !has_poll_work(loop) && !has_mail(loop) && gyre_clock_ns() < end_ns)
-    error = look(loop);
+  while (!error && !has_poll_work(loop) && !has_mail(loop) && real_clock_ns() < end_ns)
+    error = look_at_backend(loop);
   return error;
 }
 
-static int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
+int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
   sigset_t mask;
   if (loop->run.blocks_signals) {
     pthread_sigmask(SIG_BLOCK, NULL, &mask);
@@ -143,7 +143,7 @@ static int sleep_in_backend(gyre_loop *loop, int64_t timeout_ns) {
 }
 
 static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
-  uint64_t began_ns = gyre_clock_ns();
+  uint64_t began_ns = real_clock_ns();
   live_switch(&loop->observe.live, WATCH_WAITING, began_ns);
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
@@ -151,8 +151,9 @@ static int rest(gyre_loop *loop, int64_t timeout_ns, bool spins) {
   if (loop->observe.measures_idle)
     observe_toggle_idle(loop);
   live_switch(&loop->observe.live, WATCH_RUNNING, update_time(loop));
-  if (loop->time.now_ns > began_ns)
-    loop->time.waited_ns += loop->time.now_ns - began_ns;
+  uint64_t ended_ns = real_time_of(loop, loop->time.now_ns);
+  if (ended_ns > began_ns)
+    loop->time.waited_ns += ended_ns - began_ns;
   return error;
 }
 
@@ -175,7 +176,7 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
       observe_wait(loop, timeout_ns, mode_waits);
     int error;
     if (timeout_ns == 0 || looks_first || has_mail(loop)) {
-      error = look(loop);
+      error = look_at_backend(loop);
       looks_first = false;
     } else {
       error = rest(loop, timeout_ns, spins);
@@ -250,7 +251,9 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   else if (UNLIKELY(loop->counters.backend_rebuilds >= REBUILDS_BEFORE_FALLBACK) &&
            loop->backend.may_fall_back && loop->ops.files_in_flight_count == 0)
     fall_back_to_epoll(loop, "the loop keeps moving between threads");
-  int slept = error ? error : gather(loop, may_wait, observed);
+  int slept = error                ? error
+              : is_simulated(loop) ? simulated_gather(loop, may_wait)
+                                   : gather(loop, may_wait, observed);
   if (slept < 0)
     return slept;
   /* Where no callback can run before the timers do, nobody sees the time in between. */
@@ -259,7 +262,7 @@ COMPILED_TWICE int poll_phase(gyre_loop *loop, bool may_wait, bool observed) {
   if (!slept && !skips_clock)
     live_next_turn(&loop->observe.live, update_time(loop));
   gyre_list_splice(&loop->dispatching, &loop->ready);
-  if (UNLIKELY(loop->backend.main->type->arrange != NULL))
+  if (UNLIKELY(loop->backend.main->type->arrange != NULL) || is_simulated(loop))
     arrange_batch(loop, may_wait);
   else
     loop->ops.released = false;

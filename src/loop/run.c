@@ -85,7 +85,7 @@ COMPILED_TWICE void run_timers(gyre_loop *loop, bool ends_turn, bool observed) {
   gyre_link *link = gyre_list_pop(due);
   if (!link)
     return;
-  live_begin_timers(live, timer_of(link)->deadline_ns, clock_ns);
+  live_begin_timers(live, real_time_of(loop, timer_of(link)->deadline_ns), clock_ns);
   fire(loop, timer_of(link), observed);
   unsigned untimed = 0;
   uint64_t deadline_ns = 0;
@@ -93,13 +93,13 @@ COMPILED_TWICE void run_timers(gyre_loop *loop, bool ends_turn, bool observed) {
     deadline_ns = timer_of(link)->deadline_ns;
     if (++untimed == TIMERS_PER_READING || !has(due) ||
         timer_of(due->next)->deadline_ns - deadline_ns >= FIRST_BUCKET_NS) {
-      live_count_timers(live, deadline_ns, gyre_clock_ns(), untimed);
+      live_count_timers(live, real_time_of(loop, deadline_ns), real_clock_ns(), untimed);
       untimed = 0;
     }
     fire(loop, timer_of(link), observed);
   }
   if (untimed > 0) /* a callback has stopped the rest */
-    live_count_timers(live, deadline_ns, clock_ns, untimed);
+    live_count_timers(live, real_time_of(loop, deadline_ns), clock_ns, untimed);
 }
 
 #define PHASE(name, statement)                                                                     \
@@ -218,6 +218,8 @@ int gyre_run(gyre_loop *loop, gyre_run_mode mode) {
     loop->run.thread = pthread_self();
     unlock_run_thread(loop);
   }
+  if (is_simulated(loop))
+    simulated_run_begins(loop);
   if (UNLIKELY(loop->ops.jobs.count > 0))
     file_jobs_claim(loop);
   if (!nested)

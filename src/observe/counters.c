@@ -7,13 +7,17 @@
  * while awake, and the clock minus the idle time, with the low bit set, while asleep. */
 uint64_t gyre_idle_ns(const gyre_loop *loop) {
   uint64_t state = atomic_load_explicit(&loop->observe.idle_state, memory_order_relaxed);
-  return state & 1 ? gyre_clock_ns() - (state >> 1) : state >> 1;
+  return state & 1 ? real_clock_ns() - (state >> 1) : state >> 1;
 }
 
 void observe_toggle_idle(gyre_loop *loop) {
   uint64_t state = atomic_load_explicit(&loop->observe.idle_state, memory_order_relaxed);
-  state = (gyre_clock_ns() - (state >> 1)) << 1 | (~state & 1);
+  state = (real_clock_ns() - (state >> 1)) << 1 | (~state & 1);
   atomic_store_explicit(&loop->observe.idle_state, state, memory_order_relaxed);
+}
+
+void observe_add_idle(gyre_loop *loop, uint64_t idle_ns) {
+  atomic_fetch_add_explicit(&loop->observe.idle_state, idle_ns << 1, memory_order_relaxed);
 }
 
 void gyre_measure_idle(gyre_loop *loop) {

@@ -30,11 +30,11 @@ static long count_sleeps(void) {
 
 void disk_call_begin(struct disk_waits *waits) {
   waits->sleeps = count_sleeps();
-  waits->start_ns = gyre_clock_ns();
+  waits->start_ns = real_clock_ns();
 }
 
 void disk_call_end(struct disk_waits *waits) {
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   uint64_t wait_ns = now_ns - waits->start_ns;
   if (wait_ns < SHORTEST_NS || count_sleeps() == waits->sleeps)
     return;

@@ -34,7 +34,7 @@ void live_end_run(struct live_state *live, bool was_nested) {
   if (was_nested) /* its caller is a callback */
     live_before_callbacks(live);
   else
-    live_switch(live, WATCH_STOPPED, live->quiet_ns ? live->quiet_ns : gyre_clock_ns());
+    live_switch(live, WATCH_STOPPED, live->quiet_ns ? live->quiet_ns : real_clock_ns());
   live->quiet_ns = 0;
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/base.h"
 #include "live_layout.h"
+#include "time/time.h"
 
 /* Why a call took its route. docs/stat.md explains each. A job's flags hold the public ones. */
 enum reason {
@@ -100,7 +101,7 @@ static inline void live_next_turn(struct live_state *live, uint64_t now_ns) {
 
 static inline void live_before_callbacks(struct live_state *live) {
   if (UNLIKELY(!live->is_busy))
-    live_switch(live, WATCH_RUNNING, gyre_clock_ns());
+    live_switch(live, WATCH_RUNNING, real_clock_ns());
 }
 
 static inline void live_begin_timers(struct live_state *live, uint64_t deadline_ns,

@@ -15,7 +15,7 @@ int gyre_measure_time(gyre_loop *loop) {
   if (!observer)
     return -ENOMEM;
   observer->loop = loop;
-  observer->start_ns = loop->time.now_ns;
+  observer->start_ns = real_time_of(loop, loop->time.now_ns);
   observer->track.id = ++loops;
   snprintf(observer->track.name, sizeof observer->track.name, "loop %u on %s", observer->track.id,
            loop->backend.name);
@@ -91,7 +91,7 @@ void observe_run_abandoned(gyre_loop *loop) {
 
 uint64_t observe_phase(gyre_loop *loop, gyre_phase phase) {
   struct observer *observer = loop->observe.observer;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   observer->phase = phase;
   observer->phase_start_ns = now_ns;
   observer->events_before = loop->counters.events;
@@ -106,7 +106,7 @@ uint64_t observe_phase(gyre_loop *loop, gyre_phase phase) {
 void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
   struct observer *observer = loop->observe.observer;
   gyre_counters *counters = &loop->counters;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   uint64_t batch = phase == GYRE_PHASE_POLL ? counters->events - observer->events_before : 0;
   counters->phase_ns[phase] += now_ns - start_ns;
   observer->phase_start_ns = 0;
@@ -128,7 +128,7 @@ void observe_phase_end(gyre_loop *loop, gyre_phase phase, uint64_t start_ns) {
 
 void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
   struct observer *observer = loop->observe.observer;
-  observer->wait_start_ns = gyre_clock_ns();
+  observer->wait_start_ns = real_clock_ns();
   if (observer->recorder)
     record_wait(observer->recorder, observer->wait_start_ns, timeout_ns,
                 timeout_reason(loop, timeout_ns, may_wait));
@@ -149,7 +149,7 @@ void observe_wait(gyre_loop *loop, int64_t timeout_ns, bool may_wait) {
 
 void observe_wait_end(gyre_loop *loop) {
   struct observer *observer = loop->observe.observer;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   loop->counters.wait_ns += now_ns - observer->wait_start_ns;
   if (observer->recorder)
     record_wait_end(observer->recorder, observer->wait_start_ns, now_ns);
@@ -162,7 +162,7 @@ void observe_wait_end(gyre_loop *loop) {
 
 static void start_operation_event(struct event *event, struct observer *observer, char type,
                                   const void *id, const char *name) {
-  event_start(event, &observer->track, type, "operation", name, gyre_clock_ns());
+  event_start(event, &observer->track, type, "operation", name, real_clock_ns());
   event_identify(event, id);
 }
 
@@ -220,9 +220,9 @@ void gyre_trace_end(gyre_loop *loop, const void *id, const char *name, int64_t r
 
 static uint64_t count_lateness(gyre_loop *loop, const gyre_timer *timer) {
   /* A deadline of 0 means "at once", and not "when the machine started". */
-  uint64_t deadline_ns = timer->deadline_ns;
+  uint64_t deadline_ns = real_time_of(loop, timer->deadline_ns);
   raise_to(&deadline_ns, loop->observe.observer->start_ns);
-  uint64_t late_ns = gyre_clock_ns() - deadline_ns;
+  uint64_t late_ns = real_clock_ns() - deadline_ns;
   loop->counters.timers_fired++;
   loop->counters.timer_late_ns += late_ns;
   raise_to(&loop->counters.timer_late_max_ns, late_ns);
@@ -235,7 +235,7 @@ static void trace_call(struct observer *observer, const gyre_source *source,
   if (ends_with_callback(source))
     trace_completion(observer, source, description->name, description->result);
   struct event event;
-  event_start(&event, &observer->track, 'B', "callback", description->name, gyre_clock_ns());
+  event_start(&event, &observer->track, 'B', "callback", description->name, real_clock_ns());
   if (description->function)
     event_add_text(&event, "function", function);
   if (description->fd >= 0)
@@ -253,7 +253,7 @@ void observe_call(gyre_loop *loop, const gyre_source *source, struct call *call)
   loop->counters.callbacks++;
   if (traces(loop->observe.observer))
     trace_call(loop->observe.observer, source, &call->description, late_ns);
-  call->start_ns = gyre_clock_ns();
+  call->start_ns = real_clock_ns();
   if (loop->observe.observer->recorder)
     record_call(loop->observe.observer->recorder, source, call, late_ns);
   loop->observe.observer->call = *call;
@@ -270,7 +270,7 @@ void count_call(struct observer *observer, const struct call *call, uint64_t end
 }
 
 void observe_call_end(gyre_loop *loop, const struct call *call) {
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   count_call(loop->observe.observer, call, now_ns);
   if (loop->observe.observer->recorder)
     record_call_end(loop->observe.observer->recorder, call->start_ns, now_ns);
@@ -282,7 +282,7 @@ void observe_call_end(gyre_loop *loop, const struct call *call) {
 
 /* A queued job has no status yet, so `source.value` holds the low bits of the time. */
 static uint32_t clock_us(void) {
-  return (uint32_t)(gyre_clock_ns() / NS_PER_US);
+  return (uint32_t)(real_clock_ns() / NS_PER_US);
 }
 
 void observe_job_queued(gyre_job *job) {
@@ -329,11 +329,11 @@ void observe_job_run(gyre_job *job) {
   gyre_description description;
   describe_job(job, &description);
   struct event event;
-  event_start(&event, worker_track(), 'B', "work", description.name, gyre_clock_ns());
+  event_start(&event, worker_track(), 'B', "work", description.name, real_clock_ns());
   event_add_ms(&event, "queued_ms", wait_ns);
   event_write(&event);
   trace_file_flush();
   job->run(job);
-  write_plain(worker_track(), 'E', "work", description.name, gyre_clock_ns());
+  write_plain(worker_track(), 'E', "work", description.name, real_clock_ns());
   trace_file_flush();
 }

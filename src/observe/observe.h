@@ -28,6 +28,8 @@ int observe_open(gyre_loop *loop);
 void observe_close(gyre_loop *loop);
 /* Call it on both sides of a wait, if the loop measures its idle time. */
 void observe_toggle_idle(gyre_loop *loop);
+/* In its place, for a wait in virtual time. */
+void observe_add_idle(gyre_loop *loop, uint64_t idle_ns);
 
 /* A callback under way. The callback may free its source, so this is all that its end can use. */
 struct call {

@@ -322,7 +322,7 @@ void record_submission(struct recorder *recorder, const void *id,
   if (!take(recorder))
     return;
   if (is_inherited(recorder) && !recorder->is_in_turn)
-    start_afresh(recorder, gyre_clock_ns());
+    start_afresh(recorder, real_clock_ns());
   operations_begin(&recorder->operations, id, description);
   release(recorder);
 }
@@ -342,7 +342,7 @@ void record_run_end(struct recorder *recorder) {
   if (!take(recorder))
     return;
   if (recorder->is_in_turn && recorder->spans.depth == 0)
-    end_turn(recorder, gyre_clock_ns());
+    end_turn(recorder, real_clock_ns());
   release(recorder);
 }
 
@@ -368,11 +368,11 @@ static void at_process_event(struct process_hook *hook, enum process_event event
   struct recorder *recorder = GYRE_CONTAINER_OF(hook, struct recorder, hook);
   if (event != AT_EXIT)
     return;
-  for (uint64_t start_ns = gyre_clock_ns(); !take(recorder);)
-    if (gyre_clock_ns() - start_ns > EXIT_WAITS_NS)
+  for (uint64_t start_ns = real_clock_ns(); !take(recorder);)
+    if (real_clock_ns() - start_ns > EXIT_WAITS_NS)
       return;
   if (recorder->is_in_turn)
-    end_turn(recorder, gyre_clock_ns());
+    end_turn(recorder, real_clock_ns());
   write_last(recorder);
 }
 
@@ -384,7 +384,7 @@ bool recorder_open(struct observer *observer, int64_t slow_ns) {
   memset(recorder, 0, offsetof(struct recorder, spans.ring));
   recorder->track = observer->track;
   recorder->slow_ns = (uint64_t)slow_ns;
-  start_afresh(recorder, gyre_clock_ns());
+  start_afresh(recorder, real_clock_ns());
   observer->recorder = recorder;
   return true;
 }

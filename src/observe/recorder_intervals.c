@@ -76,9 +76,9 @@ void record_job_run(gyre_job *job, const struct track *worker, uint64_t queued_n
   struct interval record = {.queued_ns = queued_ns, .track = worker->id};
   copy_text(record.name, sizeof record.name, description.name);
   memcpy(record.text, worker->name, sizeof worker->name);
-  record.start_ns = gyre_clock_ns();
+  record.start_ns = real_clock_ns();
   job->run(job);
-  record.end_ns = gyre_clock_ns();
+  record.end_ns = real_clock_ns();
   lock_jobs();
   if (add_ended(&jobs, &record, write_job, worker_tracks))
     trace_file_flush();
@@ -91,7 +91,7 @@ void record_job_run(gyre_job *job, const struct track *worker, uint64_t queued_n
 static void write_operation(const struct interval *operation, struct track *track) {
   if (!trace_file_has_room())
     return;
-  uint64_t end_ns = operation->end_ns ? operation->end_ns : gyre_clock_ns();
+  uint64_t end_ns = operation->end_ns ? operation->end_ns : real_clock_ns();
   struct event event;
   event_start(&event, track, 'b', "operation", operation->name,
               operation->start_ns ? operation->start_ns : end_ns);
@@ -144,7 +144,7 @@ void operations_begin(struct operations *operations, const void *id,
   struct interval *operation = &operations->under_way[slot];
   operations->keys[slot] = key_of(id);
   operation->id = id;
-  operation->start_ns = gyre_clock_ns();
+  operation->start_ns = real_clock_ns();
   operation->end_ns = 0;
   operation->fd = description->fd;
   operation->has_path = description->path != NULL;
@@ -170,7 +170,7 @@ bool operations_end(struct operations *operations, struct track *track, const vo
     copy_text(forgotten.name, sizeof forgotten.name, name);
     operation = &forgotten;
   }
-  operation->end_ns = gyre_clock_ns();
+  operation->end_ns = real_clock_ns();
   operation->result = result;
   return add_ended(&operations->ended, operation, write_operation, track);
 }

@@ -172,7 +172,7 @@ static void read_times(struct loop_report *loop, const struct live_record *recor
   do {
     busy = load_word(&record->busy);
     open = load_word(&record->open);
-    now_ns = gyre_clock_ns() + (uint64_t)clock_offset_ns;
+    now_ns = real_clock_ns() + (uint64_t)clock_offset_ns;
     turn_start_ns = load_word(&record->turn_start_ns);
   } while ((busy != load_word(&record->busy) || open != load_word(&record->open)) &&
            ++tries < TRIES);

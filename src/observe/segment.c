@@ -271,7 +271,7 @@ void live_attach(struct live_state *live) {
   lock_segment();
   leave_parent(live);
   *live = (struct live_state){
-      .epoch = fork_epoch(), .header = &private_header, .index = -1, .opened_ns = gyre_clock_ns()};
+      .epoch = fork_epoch(), .header = &private_header, .index = -1, .opened_ns = real_clock_ns()};
   if (is_wanted && segment.fd < 0 && sandbox_allows(FEATURE_LIVE_STATS, live->opened_ns))
     publish();
   if (is_wanted && segment.fd >= 0)
@@ -299,7 +299,7 @@ void live_describe_backend(gyre_loop *loop) {
 
 static void release_shared_record(struct live_state *live) {
   struct live_record *record = live->record;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   live_switch(live, WATCH_STOPPED, now_ns);
   memcpy(record->socket_calls, live->socket_calls, sizeof live->socket_calls);
   store_word(&record->open, stopwatch_switch(record->open, WATCH_STOPPED, now_ns));

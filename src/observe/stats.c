@@ -56,7 +56,7 @@ static double ratio(double part, uint64_t whole) {
 }
 
 static uint64_t time_since(uint64_t start_ns) {
-  return start_ns ? gyre_clock_ns() - start_ns : 0;
+  return start_ns ? real_clock_ns() - start_ns : 0;
 }
 
 /* With the phase and the wait that are under way. */
@@ -282,7 +282,7 @@ __attribute__((destructor)) static void print_at_exit(void) {
   for (gyre_link *link; (link = gyre_list_pop(&observers));) {
     struct observer *observer = GYRE_CONTAINER_OF(link, struct observer, link);
     if (observer->call.start_ns && pthread_equal(observer->caller, pthread_self()))
-      count_call(observer, &observer->call, gyre_clock_ns());
+      count_call(observer, &observer->call, real_clock_ns());
     print(observer);
   }
   if (!has_printed && asking_epoch == fork_epoch()) {

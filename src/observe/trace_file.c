@@ -167,7 +167,7 @@ static void end_at_limit(void) {
   int length = snprintf(text, sizeof text,
                         "{\"ph\":\"i\",\"name\":\"size limit reached\",\"ts\":%llu,\"pid\":%d,"
                         "\"tid\":0,\"s\":\"g\"}",
-                        (unsigned long long)gyre_clock_ns() / NS_PER_US + 1, file.pid);
+                        (unsigned long long)real_clock_ns() / NS_PER_US + 1, file.pid);
   put_event(text, (size_t)length);
   flush();
   stop("it has reached its size limit (the setting trace_limit_mb, or ulimit -f)");

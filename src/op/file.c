@@ -80,6 +80,11 @@ void file_add(gyre_loop *loop, struct fd_ops *ops, gyre_op *op) {
     op_finish(loop, op, ops->cut_write_error);
     return;
   }
+  int injected = route_injected_error(loop, &op->request);
+  if (injected) {
+    op->result = injected;
+    op->job.run = route_skip_call;
+  }
   gyre_list_append(&ops->files, &op->fd_link);
   gyre_list_append(&loop->ops.files_queued, &op->source.link);
 }

@@ -257,7 +257,7 @@ static struct carrier *carry(gyre_loop *loop, const struct carrier *wanted,
 /* A loop that has changed thread may do so again, and would then wait for the disk. */
 static bool backend_takes_jobs(gyre_loop *loop) {
   return has_own_backend(loop) && BACKEND_ENTRY(loop->backend.main, start) &&
-         !loop->fds.side_only && loop->counters.backend_rebuilds == 0;
+         offers_requests(loop) && loop->counters.backend_rebuilds == 0;
 }
 
 static bool is_direct_transfer(gyre_loop *loop, const gyre_request *request) {
@@ -324,6 +324,10 @@ int gyre_job_submit_file(gyre_loop *loop, gyre_job *job, unsigned flags,
       jobs->count > 0 && has_own_backend(loop) && must_wait(jobs, request, &jobs->carriers);
   unsigned kind = kind_of_job(flags, op_type_of(request) ? (unsigned)request->kind : 0);
   route_begin(loop, request);
+  if ((error = route_injected_error(loop, request))) {
+    *result = error;
+    run = route_skip_call;
+  }
   if ((flags & GYRE_JOB_INLINE) && !waits &&
       answers_inline(loop, job, flags, request, result, run)) {
     live_count_call(loop, kind, ROUTE_INLINE, reason_for_answer(loop));

@@ -31,6 +31,23 @@ ssize_t route_try_inline(gyre_loop *loop, gyre_request *request) {
                                                               : WOULD_BLOCK;
 }
 
+int route_injected_error(const gyre_loop *loop, const gyre_request *request) {
+  if (!is_simulated(loop) || !op_type_of(request))
+    return 0;
+  if (request->kind == GYRE_REQUEST_OPENAT)
+    return simulation_injects(INJECT_EMFILE) ? -EMFILE : 0;
+  bool takes_space = request->kind == GYRE_REQUEST_FALLOCATE ||
+                     (op_type_of(request)->access == ACCESS_WRITES && transfer_size(request) > 0);
+  return takes_space && file_type(request->fd) == S_IFREG && simulation_injects(INJECT_ENOSPC)
+             ? -ENOSPC
+             : 0;
+}
+
+/* A call that is to fail still takes its turn in the pool. */
+void route_skip_call(gyre_job *job) {
+  (void)job;
+}
+
 void route_count(gyre_loop *loop, const gyre_op *op, enum route route, enum reason reason) {
   unsigned kind = op->progress >> OP_KIND_SHIFT & 0xff;
   live_count_call(loop, kind ? kind : (unsigned)op->request.kind, route, reason);
@@ -44,7 +61,7 @@ enum reason reason_for_answer(const gyre_loop *loop) {
 enum reason reason_without_ring(const gyre_loop *loop, enum reason reason) {
   if (reason != REASON_DIRECT_IO || !loop->backend.main)
     return reason;
-  if (!loop->backend.main->type->submit || loop->fds.side_only)
+  if (!loop->backend.main->type->submit || !offers_requests(loop))
     return REASON_NO_RING;
   return settings_get(&loop->settings, "ring_files", 1) ? reason : REASON_SETTING_OFF;
 }
@@ -100,9 +117,9 @@ static unsigned facts_of(gyre_loop *loop, const gyre_request *request, enum data
 static bool may_offer(gyre_loop *loop, gyre_op *op, struct route_memo *memo) {
   gyre_request *request = &op->request;
   enum data_access access = op_type_of(request)->access;
-  if (loop->fds.side_only || !loop->backend.main->type->submit || loop->fs.survey.questions ||
+  if (!offers_requests(loop) || !loop->backend.main->type->submit || loop->fs.survey.questions ||
       !(memo->is_allowed ||
-        (memo->is_allowed = sandbox_allows(FEATURE_FILE_FACTS, gyre_clock_ns()))))
+        (memo->is_allowed = sandbox_allows(FEATURE_FILE_FACTS, real_clock_ns()))))
     return false;
   if (access != ACCESS_NONE && request->offset >= 0)
     request->file_facts = facts_of(loop, request, access, memo);

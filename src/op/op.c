@@ -111,7 +111,7 @@ void op_timer_start_at(gyre_loop *loop, gyre_timer *timer, uint64_t deadline_ns,
 }
 
 void op_timer_start(gyre_loop *loop, gyre_timer *timer, uint64_t delay_ns, gyre_timer_cb callback) {
-  op_timer_start_at(loop, timer, gyre_clock_ns() + delay_ns, callback);
+  op_timer_start_at(loop, timer, loop_clock_ns(loop, real_clock_ns()) + delay_ns, callback);
 }
 
 static void end(gyre_loop *loop, gyre_op *op) {
@@ -142,16 +142,9 @@ void op_dispatch(gyre_loop *loop, gyre_op *op) {
   op->callback(loop, op, result);
 }
 
-static unsigned first_version_with(int kind) {
-  if (kind >= GYRE_REQUEST_SPLICE) /* the loop does these itself */
-    return UINT_MAX;
-  return kind < GYRE_REQUEST_READV ? 1 : kind < GYRE_REQUEST_RENAMEAT ? 2 : 4;
-}
-
 bool op_offer(gyre_loop *loop, gyre_op *op) {
   gyre_backend *backend = loop->backend.main;
-  if (!backend->type->submit || (op->progress & OP_DECLINED) ||
-      backend->type->version < first_version_with(op->request.kind))
+  if (!backend_knows_request(backend, &op->request) || (op->progress & OP_DECLINED))
     return false;
   op->progress |= OP_IN_FLIGHT;
   loop->ops.in_flight++;

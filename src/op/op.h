@@ -13,19 +13,12 @@
 #include "thread/thread.h"
 
 #include <limits.h>
-#include <poll.h>
 
 /* An attempt's result, where -EAGAIN could be the final answer. */
 #define WOULD_BLOCK ((ssize_t)INT_MIN)
 
 static inline ssize_t unless_blocked(ssize_t result) {
   return result == -EAGAIN ? WOULD_BLOCK : result;
-}
-
-/* The events that hold now, as poll(2) gives them. */
-static inline int poll_now(int fd, short events) {
-  struct pollfd check = {fd, events, 0};
-  return TEMP_FAILURE_RETRY(poll(&check, 1, 0)) > 0 ? check.revents : 0;
 }
 
 enum { FUTILE_WAKES_MAX = 16 };
@@ -368,7 +361,9 @@ extern const struct op_type send_zero_copy_type;
 bool datagrams_send(gyre_loop *loop, struct fd_ops *ops);
 
 /* socket_calls.c */
-/* How much of `length` the backend lets one call move. */
+/* Whether the backend, or virtual time, may shorten transfers. */
+bool limits_transfers(const gyre_loop *loop);
+/* How much of `length` they let one call move. */
 size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction);
 size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count);
 ssize_t try_accept(gyre_loop *loop, gyre_request *request);
@@ -423,6 +418,9 @@ enum reason reason_for_answer(const gyre_loop *loop);
 /* Why a call goes to the pool, if it was refused inline for `reason` and the backend was not asked.
  */
 enum reason reason_without_ring(const gyre_loop *loop, enum reason reason);
+/* The error that virtual time injects in place of the call, or 0. */
+int route_injected_error(const gyre_loop *loop, const gyre_request *request);
+void route_skip_call(gyre_job *job);
 void route_count(gyre_loop *loop, const gyre_op *op, enum route route, enum reason reason);
 submit_fn submitter_of(const gyre_request *request, bool is_direct);
 void route_to_pool(gyre_loop *loop, gyre_op *op);

@@ -37,7 +37,7 @@ static void settle(gyre_loop *loop, struct fd_ops *ops, struct op_queue *queue, 
 }
 
 static bool may_offer(gyre_loop *loop, const struct fd_ops *ops, const struct op_queue *queue) {
-  if (!loop->backend.main->type->submit || loop->fds.side_only || op_is_relay(head_of(queue)))
+  if (!loop->backend.main->type->submit || !offers_requests(loop) || op_is_relay(head_of(queue)))
     return false;
   if (head_of(queue)->request.kind == GYRE_REQUEST_CONNECT)
     return !ops->reading.in_flight;

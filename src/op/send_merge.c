@@ -104,7 +104,7 @@ gyre_op *sends_merge(gyre_loop *loop, struct fd_ops *ops) {
     queued_op_abort(loop, ops, first, -ENOMEM);
     return NULL;
   }
-  if (UNLIKELY(loop->backend.main->type->limit != NULL))
+  if (limits_transfers(loop))
     count = limit_iov(loop, ops->fd, ops->iov, count);
   ops->message = (struct msghdr){.msg_iov = ops->iov, .msg_iovlen = count};
   ops->merged.request = (gyre_request){

@@ -7,8 +7,8 @@
 
 enum { LIMITED_IOVECS = 16 };
 
-static bool is_limited(const gyre_loop *loop) {
-  return UNLIKELY(loop->backend.main && loop->backend.main->type->limit);
+bool limits_transfers(const gyre_loop *loop) {
+  return UNLIKELY(loop->backend.main && loop->backend.main->type->limit) || is_simulated(loop);
 }
 
 /* After a short transfer, a program that watches for edges may wait for the next one. */
@@ -18,15 +18,16 @@ static bool is_watched_for_edges(const gyre_loop *loop, int fd) {
 }
 
 size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
-  if (!is_limited(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
+  if (!limits_transfers(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
       is_watched_for_edges(loop, fd))
     return length;
+  if (is_simulated(loop))
+    return simulated_limit(loop, fd, length, direction);
   return loop->backend.main->type->limit(loop->backend.main, fd, length, direction);
 }
 
-/* Cuts the iov down to the backend's limit, and returns how many remain. */
-size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
-  size_t length = transfer_limit(loop, fd, iov_size(iov, count), GYRE_OUT);
+/* Cuts the iov down to `length` bytes, and returns how many remain. */
+static size_t cut_iov(struct iovec *iov, size_t count, size_t length) {
   for (size_t i = 0; i < count && length > 0; i++) {
     if (iov[i].iov_len >= length) {
       iov[i].iov_len = length;
@@ -37,22 +38,30 @@ size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
   return count;
 }
 
+size_t limit_iov(gyre_loop *loop, int fd, struct iovec *iov, size_t count) {
+  return cut_iov(iov, count, transfer_limit(loop, fd, iov_size(iov, count), GYRE_OUT));
+}
+
 ssize_t gyre_try_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
   bool is_plain = flags == GYRE_ANY_FD || !(flags & ~MSG_DONTWAIT);
-  if (is_limited(loop) && is_plain)
+  if (limits_transfers(loop) && is_plain)
     length = transfer_limit(loop, fd, length, GYRE_IN);
   if (fd_has_flags(loop, fd, FD_READ_AHEAD | FD_HAS_BUFFER) && is_plain)
     return read_ahead_recv(loop, fd, buffer, length, flags & MSG_DONTWAIT);
   loop->counters.io_calls++;
   count_socket_call(loop, RECV_INLINE);
+  if (is_simulated(loop) && is_plain)
+    return simulated_recv(loop, fd, buffer, length, flags);
   if (flags == GYRE_ANY_FD)
     return RETRY_SYSCALL(read(fd, buffer, length));
   return RETRY_SYSCALL(recv(fd, buffer, length, flags));
 }
 
-static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
-  loop->counters.io_calls++;
-  count_socket_call(loop, SEND_INLINE);
+static bool may_block(int fd, int flags) {
+  return !(flags & MSG_DONTWAIT) && !(fcntl(fd, F_GETFL) & O_NONBLOCK);
+}
+
+static ssize_t call_send(int fd, const struct msghdr *message, int flags) {
   const struct iovec *iov = message->msg_iov;
   if (flags == GYRE_ANY_FD)
     return RETRY_SYSCALL(message->msg_iovlen == 1 ? write(fd, iov->iov_base, iov->iov_len)
@@ -62,13 +71,28 @@ static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *messag
   return RETRY_SYSCALL(sendmsg(fd, message, flags));
 }
 
+static ssize_t send_message(gyre_loop *loop, int fd, const struct msghdr *message, int flags) {
+  loop->counters.io_calls++;
+  count_socket_call(loop, SEND_INLINE);
+  if (!is_simulated(loop))
+    return call_send(fd, message, flags);
+  int error = simulated_send_error(loop, fd, may_block(fd, flags));
+  ssize_t result = error ? error : call_send(fd, message, flags);
+  simulated_count_sent(loop, fd, result);
+  return result;
+}
+
 static ssize_t send_now(gyre_loop *loop, int fd, const struct iovec *iov, size_t count, int flags) {
   struct msghdr message = {.msg_iov = (struct iovec *)iov, .msg_iovlen = count};
   struct iovec limited[LIMITED_IOVECS];
-  if (is_limited(loop) && count > 0 && count <= LIMITED_IOVECS &&
-      ((flags & MSG_DONTWAIT) || (fcntl(fd, F_GETFL) & O_NONBLOCK))) {
+  size_t size = limits_transfers(loop) && !may_block(fd, flags) ? iov_size(iov, count) : 0;
+  size_t length = size > 0 ? transfer_limit(loop, fd, size, GYRE_OUT) : 0;
+  if (length < size) {
+    for (; iov->iov_len == 0; count--) /* so that the few which are copied have some bytes */
+      iov++;
+    count = count < LIMITED_IOVECS ? count : LIMITED_IOVECS;
     message.msg_iov = memcpy(limited, iov, count * sizeof *iov);
-    message.msg_iovlen = limit_iov(loop, fd, limited, count);
+    message.msg_iovlen = cut_iov(limited, count, length);
   }
   return send_message(loop, fd, &message, flags);
 }
@@ -91,6 +115,8 @@ static ssize_t tried(gyre_loop *loop, ssize_t result) {
 }
 
 ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
+  if (is_simulated(loop) && simulation_injects(INJECT_EMFILE))
+    return -EMFILE;
   ssize_t result =
       tried(loop, RETRY_SYSCALL(accept4(request->fd, (struct sockaddr *)request->buffer,
                                         request->address_length, request->flags)));
@@ -99,13 +125,28 @@ ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
   return result;
 }
 
+static int call_connect(gyre_loop *loop, int fd, const struct sockaddr *address, socklen_t length,
+                        bool is_first_call) {
+  loop->counters.io_calls++;
+  if (is_simulated(loop) && is_first_call && socket_option(fd, SO_TYPE) == SOCK_STREAM &&
+      simulation_injects(INJECT_ECONNREFUSED))
+    return -ECONNREFUSED;
+  int result = (int)RETRY_SYSCALL(connect(fd, address, length));
+  if (is_simulated(loop)) /* so that the end which accepts it finds its peer */
+    simulated_fd_open(loop, fd);
+  return result;
+}
+
+int gyre_try_connect(gyre_loop *loop, int fd, const struct sockaddr *address, socklen_t length) {
+  return call_connect(loop, fd, address, length, true);
+}
+
 /* Calling connect again tells how the first call is doing. */
 ssize_t try_connect(gyre_loop *loop, gyre_request *request) {
   gyre_op *op = GYRE_CONTAINER_OF(request, gyre_op, request);
-  loop->counters.io_calls++;
-  ssize_t result =
-      RETRY_SYSCALL(connect(request->fd, request->address, (socklen_t)request->length));
   bool again = op->progress & OP_CONNECTING;
+  ssize_t result =
+      call_connect(loop, request->fd, request->address, (socklen_t)request->length, !again);
   op->progress |= OP_CONNECTING;
   if (result == -EINPROGRESS || (again && result == -EALREADY))
     return WOULD_BLOCK;

@@ -109,6 +109,9 @@ static ssize_t take(gyre_loop *loop, struct relay *relay, bool just_woken) {
 static ssize_t deliver_some(gyre_loop *loop, const struct relay *relay) {
   const struct conduit *conduit = &relay->conduit;
   int fd = output_fd(relay);
+  int error = is_simulated(loop) ? simulated_send_error(loop, fd, false) : 0;
+  if (error)
+    return error;
   size_t length = transfer_limit(loop, fd, conduit->taken - relay->sent, GYRE_OUT);
   count_socket_call(loop, SEND_INLINE);
   if (!conduit->bytes)

@@ -42,7 +42,7 @@ static ssize_t on_thread_when_ready(const struct transfer *transfer) {
 
 /* -EOPNOTSUPP if the file, the kernel or a seccomp filter refuses that. */
 static ssize_t transfer_nowait(const struct transfer *transfer) {
-  if (!sandbox_allows(FEATURE_NOWAIT_STREAMS, gyre_clock_ns()))
+  if (!sandbox_allows(FEATURE_NOWAIT_STREAMS, real_clock_ns()))
     return -EOPNOTSUPP;
   int count = (int)transfer->count;
   ssize_t result =

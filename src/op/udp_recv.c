@@ -80,10 +80,12 @@ static void fill_entry(gyre_datagram *entry, struct mmsghdr *received, int famil
     read_control(entry, header, family);
 }
 
-/* A research backend may shorten the batch. */
+/* A research backend may shorten the batch, and so does virtual time. */
 static size_t batch_size(const gyre_loop *loop, const gyre_request *request) {
   gyre_backend *backend = loop->backend.main;
   size_t count = request->length < MESSAGES_PER_CALL ? request->length : MESSAGES_PER_CALL;
+  if (is_simulated(loop) && count > 1)
+    return draw(&simulation.lengths, 2) ? count : 1 + draw(&simulation.lengths, count);
   return UNLIKELY(backend->type->limit != NULL) && backend->type->version >= 4 && count > 1
              ? backend->type->limit(backend, request->fd, count, GYRE_IN)
              : count;

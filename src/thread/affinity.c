@@ -55,7 +55,7 @@ static bool shares_cpu_fairly(pthread_t worker) {
 
 bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu) {
   cpu_set_t allowed;
-  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed) ||
+  if (!sandbox_allows(FEATURE_AFFINITY, real_clock_ns()) || !get_cpus(model, &allowed) ||
       CPU_COUNT(&allowed) < 2 || !CPU_ISSET((unsigned)cpu, &allowed) || !shares_cpu_fairly(thread))
     return false;
   /* A program that has placed this worker itself keeps its choice. */
@@ -66,7 +66,7 @@ bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu) {
 
 bool affinity_free(pthread_t thread, pthread_t model, int cpu) {
   cpu_set_t allowed;
-  if (!sandbox_allows(FEATURE_AFFINITY, gyre_clock_ns()) || !get_cpus(model, &allowed))
+  if (!sandbox_allows(FEATURE_AFFINITY, real_clock_ns()) || !get_cpus(model, &allowed))
     return false;
   if (cpu != NO_CPU) {
     const cpu_set_t bound = only(cpu);

@@ -47,17 +47,13 @@ static bool a_blocker_holds_up_a_job(void) {
 }
 
 static bool may_make_threads(void) {
-  return sandbox_allows(FEATURE_LATE_THREADS, gyre_clock_ns());
+  return sandbox_allows(FEATURE_LATE_THREADS, real_clock_ns());
 }
 
 static bool has_slept_since_last_look(struct worker *worker) {
-  clockid_t clock;
-  struct timespec used;
   uint64_t before_ns = worker->used_ns;
-  if (pthread_getcpuclockid(worker->thread, &clock) != 0 || clock_gettime(clock, &used) != 0)
-    return false;
-  worker->used_ns = (uint64_t)used.tv_sec * NS_PER_S + (uint64_t)used.tv_nsec;
-  return worker->used_ns == before_ns;
+  worker->used_ns = worker_cpu_ns(worker);
+  return worker->used_ns != 0 && worker->used_ns == before_ns;
 }
 
 /* Each gets its replacement here, as the next thread to submit may have no right to make one. */
@@ -78,7 +74,7 @@ static void replace_stuck_workers(void) {
 }
 
 static void wait_for_a_tick(void) {
-  const struct timespec end = timespec_of((int64_t)(gyre_clock_ns() + TICK_NS));
+  const struct timespec end = timespec_of((int64_t)(real_clock_ns() + TICK_NS));
   while (pool.closers == 0 && pthread_cond_timedwait(&monitor.wanted, &pool.lock, &end) == 0)
     continue;
 }
@@ -105,11 +101,7 @@ static void *run_monitor(void *unused) {
 }
 
 static bool start_monitor(void) {
-  pthread_condattr_t attributes;
-  pthread_condattr_init(&attributes);
-  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-  pthread_cond_init(&monitor.wanted, &attributes);
-  pthread_condattr_destroy(&attributes);
+  init_monotonic_condition(&monitor.wanted);
   return create_thread(&monitor.thread, run_monitor) == 0;
 }
 
@@ -124,14 +116,10 @@ void watch_blockers(void) {
 }
 
 void stop_monitor(void) {
-  pthread_t thread = monitor.thread;
   if (monitor.exists) {
     monitor.exists = false;
     pthread_cond_signal(&monitor.wanted);
-    unlock_pool();
-    if (!pthread_equal(thread, pthread_self())) /* a signal handler may call exit */
-      pthread_join(thread, NULL);
-    lock_pool();
+    join_while_unlocked(monitor.thread);
   }
   monitor.is_ticking = false;
 }

@@ -37,10 +37,10 @@ static void yield_once(gyre_loop *loop) {
       (loop->thread.pooled == 1 && atomic_load(finished)))
     return;
   state->has_yielded = true;
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   if (sandbox_allows(FEATURE_AFFINITY, now_ns))
     sched_yield();
-  state->away_ns += gyre_clock_ns() - now_ns;
+  state->away_ns += real_clock_ns() - now_ns;
   if (loop->thread.pooled > 1 || !atomic_load(finished))
     pool_call_worker();
 }
@@ -49,15 +49,16 @@ int hand_off_submit(gyre_job *job, unsigned flags) {
   struct hand_off *state = &job->loop->thread.hand_off;
   if (state->is_open) /* the earlier call keeps its head start */
     yield_once(job->loop);
-  if (!state->is_enabled || state->is_open || job->loop->time.now_ns < state->resume_ns)
+  if (!state->is_enabled || state->is_open ||
+      real_time_of(job->loop, job->loop->time.now_ns) < state->resume_ns)
     return pool_submit(job, flags);
-  uint64_t began_ns = gyre_clock_ns();
+  uint64_t began_ns = real_clock_ns();
   int result = pool_submit_on(job, flags, sched_getcpu());
   if (result == POOL_HANDED_OFF) { /* the worker may have preempted this thread, and be done */
     state->is_open = true;
     state->has_yielded = false;
     state->began_ns = began_ns;
-    state->away_ns = gyre_clock_ns() - began_ns;
+    state->away_ns = real_clock_ns() - began_ns;
   } else if (result == POOL_CANNOT_BIND) {
     pause_hand_offs(state, began_ns, PAUSE_MAX_NS / 10);
   }
@@ -66,7 +67,7 @@ int hand_off_submit(gyre_job *job, unsigned flags) {
 
 void hand_off_yield(gyre_loop *loop) {
   struct hand_off *state = &loop->thread.hand_off;
-  state->worked_ns = gyre_clock_ns() - state->began_ns - state->away_ns;
+  state->worked_ns = real_clock_ns() - state->began_ns - state->away_ns;
   yield_once(loop);
   if (state->has_yielded)
     gyre_update_time(loop);
@@ -81,5 +82,6 @@ void hand_off_settle(gyre_loop *loop, bool has_other_work) {
   if (state->credit_ns > CREDIT_MAX_NS)
     state->credit_ns = CREDIT_MAX_NS;
   else if (state->credit_ns < 0)
-    pause_hand_offs(state, loop->time.now_ns, (uint64_t)-state->credit_ns * PAUSE_PER_DEBT);
+    pause_hand_offs(state, real_time_of(loop, loop->time.now_ns),
+                    (uint64_t)-state->credit_ns * PAUSE_PER_DEBT);
 }

@@ -34,10 +34,6 @@ struct pool pool = {
 
 static _Thread_local struct worker *this_worker;
 
-static gyre_job *job_of(gyre_link *link) {
-  return GYRE_CONTAINER_OF(link, gyre_job, source.link);
-}
-
 void lock_pool(void) {
   finish_fork_early();
   pthread_mutex_lock(&pool.lock);
@@ -79,6 +75,10 @@ static gyre_link *startable_queue(void) {
   return NULL;
 }
 
+bool pool_can_start_a_job(void) {
+  return startable_queue() != NULL;
+}
+
 static void *work(void *unused);
 
 static void free_from_cpu(struct worker *worker) {
@@ -106,6 +106,26 @@ int create_thread(pthread_t *thread, void *(*run)(void *)) {
 void begin_thread(const char *name) {
   prctl(PR_SET_NAME, name);
   pthread_sigmask(SIG_SETMASK, &pool.mask, NULL);
+}
+
+void join_while_unlocked(pthread_t thread) {
+  unlock_pool();
+  if (!pthread_equal(thread, pthread_self()))
+    pthread_join(thread, NULL);
+  lock_pool();
+}
+
+void init_monotonic_condition(pthread_cond_t *condition) {
+  pthread_condattr_t attributes;
+  pthread_condattr_init(&attributes);
+  pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+  pthread_cond_init(condition, &attributes);
+  pthread_condattr_destroy(&attributes);
+}
+
+uint64_t worker_cpu_ns(const struct worker *worker) {
+  clockid_t clock;
+  return pthread_getcpuclockid(worker->thread, &clock) == 0 ? clock_reading_ns(clock) : 0;
 }
 
 int start_worker(void) {
@@ -171,7 +191,7 @@ static void tell_follower(gyre_job *job, enum job_step step) {
     job->loop->thread.follow_job(job, step);
 }
 
-static void run_and_hand_back(struct worker *self, gyre_job *job) {
+static void run_for_loop(struct worker *self, gyre_job *job) {
   tell_follower(job, JOB_STARTS);
   if (UNLIKELY(self->job_state & JOB_OBSERVED))
     observe_job_run(job);
@@ -179,7 +199,10 @@ static void run_and_hand_back(struct worker *self, gyre_job *job) {
     job->run(job);
   tell_follower(job, JOB_RAN);
   count_finished(job, self);
-  /* In this order, so that whoever finds the room also finds the job finished. */
+}
+
+/* In this order, so that whoever finds the room also finds the job finished. */
+static void hand_back(struct worker *self, gyre_job *job) {
   struct mailbox *mailbox = mailbox_put_job(job);
   drop_load(self);
   mailbox_wake_and_leave(mailbox);
@@ -195,16 +218,22 @@ static void run_first_job(struct worker *self, gyre_link *queue) {
   ++*(self->runs_slow_job ? &pool.running_slow : &pool.running);
   if (self->job_state & JOB_MAY_BLOCK)
     blocker_begin(self);
+  bool is_held = held_job_starts(job, self);
+  bool has_loop = job->loop != NULL;
   call_worker_and_unlock();
-  if (job->loop) {
-    run_and_hand_back(self, job);
-  } else {
+  if (has_loop)
+    run_for_loop(self, job);
+  else
     job->run(job);
+  if (has_loop && !is_held)
+    hand_back(self, job);
+  else
     drop_load(self);
-  }
   lock_pool();
   if (!(self->job_state & JOB_MAY_BLOCK) || blocker_end(self))
     stop_counting(self);
+  if (UNLIKELY(is_held) && !held_job_ends(self) && has_loop)
+    hand_back(self, job);
 }
 
 static void run_jobs(struct worker *self) {
@@ -247,6 +276,7 @@ static void *work(void *unused) {
 
 /* A child has no workers, and the parent's jobs are not its to run. */
 static void reset_in_child(void) {
+  held_jobs_forget();
   gyre_list_splice(&pool.queue, &pool.slow_queue);
   gyre_list_splice(&pool.queue, &pool.postponed);
   for (gyre_link *link; (link = gyre_list_pop(&pool.queue));)
@@ -277,7 +307,7 @@ static struct worker *sleeper_for(int cpu) {
 }
 
 static bool bind_to_caller(struct worker *worker, int cpu) {
-  uint64_t now_ns = gyre_clock_ns();
+  uint64_t now_ns = real_clock_ns();
   if (worker->cpu == cpu && pthread_equal(worker->partner, pthread_self()) &&
       now_ns < worker->recheck_ns)
     return true;
@@ -315,6 +345,10 @@ int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
   /* A job may wait for those that it submits itself. */
   bool postpones = pool.closers > 0 && !this_worker;
   int error = !postpones && pool.thread_count == 0 ? start_pool() : 0;
+  bool holds =
+      (!job->loop || is_simulated(job->loop)) && UNLIKELY(is_simulated_thread()) && !postpones;
+  if (!error && holds)
+    error = held_jobs_prepare();
   if (error) {
     unlock_pool();
     tell_follower(job, JOB_DROPPED);
@@ -328,7 +362,10 @@ int pool_submit_on(gyre_job *job, unsigned flags, int cpu) {
   if (job->loop && is_observed(job->loop))
     job->source.state |= JOB_OBSERVED;
   count_queued(job);
-  gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);
+  if (holds)
+    hold_job(job);
+  else
+    gyre_list_append(postpones ? &pool.postponed : &pool.queue, &job->source.link);
   add_load(job->source.state, 1);
   if (cpu != NO_CPU)
     return hand_off_and_unlock(job, cpu);
@@ -342,6 +379,7 @@ bool pool_withdraw(gyre_job *job) {
   if (state & JOB_QUEUED) {
     gyre_list_remove(&job->source.link);
     count_withdrawn(job);
+    held_job_withdrawn(job);
   }
   if (state & JOB_LOADS)
     add_load(state, -1);
@@ -386,16 +424,12 @@ static void reopen(void) {
 void gyre_pool_shutdown(void) {
   lock_pool();
   pool.closers++;
+  held_jobs_shut_down();
   for (gyre_link *link; (link = gyre_list_pop(&pool.sleepers));)
     sem_post(&worker_of(link)->call);
   stop_monitor();
-  while (pool.thread_count > 0) {
-    pthread_t thread = pool.threads[--pool.thread_count];
-    unlock_pool();
-    if (!pthread_equal(thread, pthread_self())) /* a job may call exit */
-      pthread_join(thread, NULL);
-    lock_pool();
-  }
+  while (pool.thread_count > 0)
+    join_while_unlocked(pool.threads[--pool.thread_count]);
   if (--pool.closers == 0)
     reopen();
   while (pool.closers > 0 && !this_worker) /* another thread is joining the last workers */

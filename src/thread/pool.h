@@ -1,4 +1,5 @@
-/* What pool.c and blocked.c share. All of it is under the pool's lock, except the atomics. */
+/* What pool.c, blocked.c and held_jobs.c share. All of it is under the pool's lock, except the
+ * atomics. */
 #ifndef GYRE_POOL_H
 #define GYRE_POOL_H
 
@@ -26,6 +27,7 @@ struct worker {
   gyre_link link; /* in `sleepers` or `blockers` */
   sem_t call;
   pthread_t thread;
+  pid_t id;            /* known once it has run a held job */
   int cpu;             /* the one that it is bound to, or NO_CPU */
   pthread_t partner;   /* the thread for which that was last checked, */
   uint64_t recheck_ns; /* and until when it holds */
@@ -62,6 +64,10 @@ static inline struct worker *worker_of(gyre_link *link) {
   return GYRE_CONTAINER_OF(link, struct worker, link);
 }
 
+static inline gyre_job *job_of(gyre_link *link) {
+  return GYRE_CONTAINER_OF(link, gyre_job, source.link);
+}
+
 static inline unsigned slow_jobs_max(void) {
   return (pool.size + 1) / 2;
 }
@@ -74,7 +80,14 @@ void call_worker_and_unlock(void);
 /* The thread has every signal blocked until it calls begin_thread, with the pool locked. */
 int create_thread(pthread_t *thread, void *(*run)(void *));
 void begin_thread(const char *name);
+/* Unlocks the pool meanwhile. A thread does not wait for itself: a job or a handler may call exit.
+ */
+void join_while_unlocked(pthread_t thread);
+void init_monotonic_condition(pthread_cond_t *condition);
 int start_worker(void);
+bool pool_can_start_a_job(void);
+/* 0 if it cannot be read. */
+uint64_t worker_cpu_ns(const struct worker *worker);
 unsigned threads_needed(void);
 /* Gives up the room that the worker's job has in the pool. */
 void stop_counting(struct worker *worker);
@@ -102,5 +115,18 @@ void watch_blockers(void);
 void stop_monitor(void);
 /* In a forked child. */
 void forget_blockers(void);
+
+/* held_jobs.c */
+/* Makes sure that hold_job, which takes the place of the queue, cannot fail. */
+int held_jobs_prepare(void);
+void hold_job(gyre_job *job);
+/* Whether the simulation is waiting for this job. If so, the worker calls held_job_ends after it,
+ * and hands the job back only if that is false. */
+bool held_job_starts(const gyre_job *job, struct worker *worker);
+bool held_job_ends(const struct worker *worker);
+void held_job_withdrawn(const gyre_job *job);
+/* As stop_monitor and forget_blockers. */
+void held_jobs_shut_down(void);
+void held_jobs_forget(void);
 
 #endif

@@ -69,6 +69,20 @@ unsigned pool_size(void);
 /* Whether two jobs would run side by side, so that no order between them is certain. */
 bool pool_has_room_for_two(void);
 
+/* held_jobs.c: the pool under virtual time. */
+/* Runs, and hands back, the jobs whose time has come. */
+void held_jobs_advance(void);
+/* When that next has something to do, or UINT64_MAX. */
+uint64_t held_jobs_next_ns(void);
+/* Leaves the loop's jobs to the pool's own timing. */
+void held_jobs_release(const gyre_loop *loop);
+
+/* quiet.c */
+pid_t this_thread_id(void);
+bool thread_is_working(pid_t thread);
+/* False if another thread of the process is still at work after `limit_ns`. */
+bool await_idle_threads(uint64_t limit_ns);
+
 /* affinity.c */
 /* False unless the thread is now bound to `cpu`, and fit to share it with the caller. */
 bool affinity_bind(pthread_t thread, pthread_t model, int old_cpu, int cpu);

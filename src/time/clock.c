@@ -1,9 +1,5 @@
-/* The core's only source of time, and the loop's cached copy of it. */
+/* The loop's cached time. */
 #include "state.h"
-
-uint64_t gyre_clock_ns(void) {
-  return read_clock_ns();
-}
 
 uint64_t gyre_now_ns(const gyre_loop *loop) {
   return loop->time.now_ns;

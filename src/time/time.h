@@ -3,6 +3,7 @@
 #define GYRE_TIME_H
 
 #include "base/base.h"
+#include "time/simulation.h"
 
 enum { WHEEL_BITS = 6, WHEEL_WIDTH = 1 << WHEEL_BITS, WHEEL_LEVELS = 8 };
 
@@ -26,16 +27,25 @@ struct wheel {
 struct time_state {
   uint64_t now_ns;
   uint64_t step_ns;
+  uint64_t offset_ns; /* how far it is ahead of the real clock: 0 without virtual time */
+  bool is_virtual;
+  unsigned clock_holds;
   uint64_t waited_ns;
   /* NULL unless an embedder waits. Hears of each start and stop, and of a first reference. */
   void (*on_change)(gyre_loop *loop, bool is_sooner);
   struct wheel wheel;
 };
 
-static inline uint64_t read_clock_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
+/* 0 if it cannot be read. */
+static inline uint64_t clock_reading_ns(clockid_t clock) {
+  struct timespec now = {0};
+  clock_gettime(clock, &now);
   return (uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec;
+}
+
+/* For Gyre's own measurements and limits. gyre_clock_ns is the program's, and may be virtual. */
+static inline uint64_t real_clock_ns(void) {
+  return clock_reading_ns(CLOCK_MONOTONIC);
 }
 
 void wheel_init(struct wheel *wheel);

@@ -3,12 +3,14 @@
 #include "scan.h"
 #include "text.h"
 
+#include <gyre.h>
+
 #include <time.h>
 
+enum { NS_PER_MS = 1000000, NS_PER_S = 1000000000 };
+
 uint64_t uv_hrtime(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+  return gyre_clock_ns();
 }
 
 int uv_clock_gettime(uv_clock_id clock_id, uv_timespec64_t *ts) {
@@ -17,7 +19,12 @@ int uv_clock_gettime(uv_clock_id clock_id, uv_timespec64_t *ts) {
   if (clock_id != UV_CLOCK_MONOTONIC && clock_id != UV_CLOCK_REALTIME)
     return UV_EINVAL;
   struct timespec now;
-  clock_gettime(clock_id == UV_CLOCK_MONOTONIC ? CLOCK_MONOTONIC : CLOCK_REALTIME, &now);
+  if (clock_id == UV_CLOCK_REALTIME) {
+    clock_gettime(CLOCK_REALTIME, &now);
+  } else {
+    uint64_t now_ns = gyre_clock_ns();
+    now = (struct timespec){(time_t)(now_ns / NS_PER_S), (long)(now_ns % NS_PER_S)};
+  }
   *ts = (uv_timespec64_t){now.tv_sec, (int32_t)now.tv_nsec};
   return 0;
 }
@@ -45,6 +52,5 @@ int uv_uptime(double *uptime) {
 }
 
 void uv_sleep(unsigned int msec) {
-  struct timespec left = {msec / 1000, msec % 1000 * 1000000L};
-  RETRY(nanosleep(&left, &left));
+  gyre_sleep_ns((uint64_t)msec * NS_PER_MS);
 }

@@ -122,8 +122,11 @@ void uv_cond_wait(uv_cond_t *cond, uv_mutex_t *mutex) {
 }
 
 int uv_cond_timedwait(uv_cond_t *cond, uv_mutex_t *mutex, uint64_t timeout) {
+  struct timespec now; /* not uv_hrtime, which may be virtual */
+  clock_gettime(CLOCK_MONOTONIC, &now);
   uint64_t due_ns;
-  if (__builtin_add_overflow(uv_hrtime(), timeout, &due_ns))
+  if (__builtin_add_overflow((uint64_t)now.tv_sec * NS_PER_S + (uint64_t)now.tv_nsec, timeout,
+                             &due_ns))
     due_ns = UINT64_MAX;
   struct timespec due = {(time_t)(due_ns / NS_PER_S), (long)(due_ns % NS_PER_S)};
   return -pthread_cond_timedwait(cond, mutex, &due);

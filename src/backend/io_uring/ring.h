@@ -10,6 +10,7 @@
 #define GYRE_RING_H
 
 #include "base/base.h"
+#include "time/time.h"
 
 #include <gyre/backend.h>
 

@@ -231,7 +231,7 @@ void ring_note_own_fds(gyre_backend *backend, int side_fd, int wake_fd) {
 }
 
 int ring_check_sandbox(const struct ring *ring) {
-  return ring->may_fall_back && !sandbox_allows(FEATURE_RING, gyre_clock_ns()) ? -EPERM : 0;
+  return ring->may_fall_back && !sandbox_allows(FEATURE_RING, real_clock_ns()) ? -EPERM : 0;
 }
 
 /* Makes the ring usable on this thread. */

@@ -27,12 +27,12 @@
 enum { CHILD_LIMIT_MS = 50, TEARDOWN_LIMIT_MS = 2000, PIN_CHECK_MS = 10 };
 
 static bool has_event(int fd, int timeout_ms) {
-  uint64_t end_ns = gyre_clock_ns() + (uint64_t)timeout_ms * NS_PER_MS;
+  uint64_t end_ns = real_clock_ns() + (uint64_t)timeout_ms * NS_PER_MS;
   for (;;) {
     int count = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, timeout_ms);
     if (count >= 0 || errno != EINTR)
       return count > 0;
-    uint64_t now_ns = gyre_clock_ns();
+    uint64_t now_ns = real_clock_ns();
     if (timeout_ms > 0)
       timeout_ms = now_ns < end_ns ? (int)((end_ns - now_ns) / NS_PER_MS) : 0;
   }
@@ -130,7 +130,7 @@ void ring_abandon(struct ring *ring) {
   bool may_enter = ring_is_claimed(ring) || !(ring->setup_flags & IORING_SETUP_SINGLE_ISSUER);
   /* Even a harmless poll would delay the teardown, but is not worth the risk of a filter. */
   bool is_idle = is_harmless(ring);
-  if (may_enter && (!is_idle || sandbox_allows(FEATURE_RING, gyre_clock_ns())))
+  if (may_enter && (!is_idle || sandbox_allows(FEATURE_RING, real_clock_ns())))
     is_idle |= cancel_everything(ring);
   is_idle &= !has_own_pins(ring);
   bool may_hold_files;

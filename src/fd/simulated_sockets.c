@@ -1,0 +1,121 @@
+/*
+ * Transfers under virtual time.
+ *
+ * Loopback delivers a segment before the send returns, but TCP decides by the real clock when to
+ * acknowledge, and how far to grow its buffers. Neither may show. So a sender stops at a window of
+ * ours, well within the kernel's buffers. And a reader forces its ACKs out, and goes on reading
+ * what they release, until it has the length that the seed chose or the sender has no more.
+ */
+#include "backend/shuffle.h"
+#include "state.h"
+
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <sys/ioctl.h>
+
+enum { WINDOW_BYTES = 512 << 10, READ_BITS = 16, SEND_BITS = 19 };
+
+static size_t queued_bytes(int fd, unsigned queue) {
+  int count = 0;
+  return ioctl(fd, (int)queue, &count) == 0 && count > 0 ? (size_t)count : 0;
+}
+
+static void send_ack(int fd) {
+  setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
+}
+
+/* A peer that this loop has never used has read nothing, unless the kernel's queues say otherwise.
+ */
+static size_t unread_bytes(const gyre_loop *loop, int fd, const struct simulated_fd *file) {
+  size_t unsent = queued_bytes(fd, SIOCOUTQNSD);
+  int peer_fd = simulated_peer_fd(loop, file);
+  if (peer_fd >= 0)
+    return unsent + queued_bytes(peer_fd, FIONREAD);
+  return unsent > 0 ? file->sent_bytes : 0;
+}
+
+static bool has_window(gyre_loop *loop, struct simulated_fd *file) {
+  return is_tcp(file) && file->is_connected && simulated_fd_is_inside(loop, file);
+}
+
+size_t simulated_limit(gyre_loop *loop, int fd, size_t length, int direction) {
+  struct simulated_fd *file = simulated_fd_open(loop, fd);
+  if (!file)
+    return length;
+  size_t least = direction == GYRE_IN && file->is_ip ? 1 : WHOLE_BYTES;
+  size_t limit = length;
+  file->owes_ack |= direction == GYRE_IN && is_tcp(file);
+  if (length > least && draw(&simulation.lengths, 2))
+    limit =
+        least + draw_any_scale(&simulation.lengths, direction == GYRE_IN ? READ_BITS : SEND_BITS);
+  if (direction == GYRE_OUT && limit > least && has_window(loop, file)) {
+    size_t unread = unread_bytes(loop, fd, file);
+    size_t room = unread < WINDOW_BYTES - least ? WINDOW_BYTES - unread : least;
+    limit = limit < room ? limit : room;
+  }
+  return limit < length ? limit : length;
+}
+
+/* Dissolving the connection sends a real RST, so the peer sees it too. */
+static bool injects_reset(int fd, const struct simulated_fd *file) {
+  if (!is_tcp(file) || !file->is_connected || !simulation_injects(INJECT_ECONNRESET) ||
+      connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) != 0)
+    return false;
+  socket_option(fd, SO_ERROR); /* which takes the error that the caller is about to get */
+  return true;
+}
+
+int simulated_send_error(gyre_loop *loop, int fd, bool may_block) {
+  struct simulated_fd *file = simulated_fd_open(loop, fd);
+  if (!file)
+    return 0;
+  /* The kernel knows of a broken connection before we do. */
+  if (!may_block && has_window(loop, file) && unread_bytes(loop, fd, file) >= WINDOW_BYTES &&
+      !(poll_now(fd, 0) & (POLLERR | POLLHUP)) && fd_reserve(loop, fd) == 0) {
+    file->is_full = true;
+    fd_mark_dirty(loop, fd);
+    return -EAGAIN;
+  }
+  return injects_reset(fd, file) ? -ECONNRESET : 0;
+}
+
+void simulated_count_sent(gyre_loop *loop, int fd, ssize_t result) {
+  if (result > 0 && (size_t)fd < loop->fds.simulated.count)
+    loop->fds.simulated.files[fd].sent_bytes += (uint64_t)result;
+}
+
+ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
+  const struct simulated_fd *file = simulated_fd_open(loop, fd);
+  bool acks = file && is_tcp(file);
+  if (acks && injects_reset(fd, file))
+    return -ECONNRESET;
+  if (acks) /* a socket that has shut down its sending side acknowledges only inside a read */
+    send_ack(fd);
+  ssize_t total = flags == GYRE_ANY_FD ? RETRY_SYSCALL(read(fd, buffer, length))
+                                       : RETRY_SYSCALL(recv(fd, buffer, length, flags));
+  for (ssize_t got = total; acks && got > 0;) {
+    send_ack(fd);
+    /* A read that found nothing would take an error that belongs to the next call. */
+    got = (size_t)total < length && queued_bytes(fd, FIONREAD) > 0
+              ? recv(fd, (char *)buffer + total, length - (size_t)total, MSG_DONTWAIT)
+              : 0;
+    total += got > 0 ? got : 0;
+  }
+  return total;
+}
+
+void simulated_sockets_settle(gyre_loop *loop) {
+  const struct simulated_fds *all = &loop->fds.simulated;
+  for (size_t fd = 0; fd < all->count; fd++)
+    if (all->files[fd].owes_ack && simulated_fd_open(loop, (int)fd) && all->files[fd].owes_ack)
+      send_ack((int)fd);
+  for (size_t fd = 0; fd < all->count; fd++) {
+    struct simulated_fd *file = &all->files[fd];
+    file->owes_ack = false;
+    if (file->is_full && unread_bytes(loop, (int)fd, file) <= WINDOW_BYTES / 2) {
+      file->is_full = false;
+      loop->fds.entries[fd].flags |= FD_REARM;
+      fd_mark_dirty(loop, (int)fd);
+    }
+  }
+}
