@@ -38,6 +38,7 @@ if has_benchmarks
     'bench/catalog.c',
     'bench/chart.c',
     'bench/child.c',
+    'bench/csv.c',
     'bench/report.c',
     'bench/results.c',
     'bench/sample.c',
@@ -45,9 +46,16 @@ if has_benchmarks
     'bench/subjects.c',
     'bench/sweeps.c',
     'bench/table.c',
+    'bench/text.c',
     'bench/trial.c',
     'compare/compare.c',
     'compare/group.c',
+    'compare/http_load.c',
+    'compare/http_reply.c',
+    'compare/http_target.c',
+    'compare/options.c',
+    'compare/sample.c',
+    '../../benchmarks/common/histogram.c',
   )
   cli_deps += jansson
   reference_path = get_option('reference_libuv')

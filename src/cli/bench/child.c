@@ -107,6 +107,16 @@ void child_start(struct child *child) {
   close(input_fd);
 }
 
+static void await_signal(const struct timespec *limit) {
+  int signal_number = sigtimedwait(&awaited, NULL, limit);
+  if (signal_number > 0 && signal_number != SIGCHLD)
+    exit(complain(128 + signal_number, "interrupted"));
+}
+
+void exit_if_interrupted(void) {
+  await_signal(&(struct timespec){0});
+}
+
 bool child_wait(struct child *child, double limit_s) {
   uint64_t deadline_ns = gyre_clock_ns() + (uint64_t)(limit_s * 1e9);
   for (;;) {
@@ -118,9 +128,7 @@ bool child_wait(struct child *child, double limit_s) {
       return info.si_pid;
     uint64_t left_ns = deadline_ns - now_ns;
     struct timespec left = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
-    int signal_number = sigtimedwait(&awaited, NULL, &left);
-    if (signal_number > 0 && signal_number != SIGCHLD)
-      exit(complain(128 + signal_number, "interrupted"));
+    await_signal(&left);
   }
 }
 

@@ -47,6 +47,8 @@ struct child {
 void child_start(struct child *child);
 /* Whether it ended in time. If `gyre` is interrupted meanwhile, it ends its children and exits. */
 bool child_wait(struct child *child, double limit_s);
+/* Does the same for a caller that waits for something else. */
+void exit_if_interrupted(void);
 /* Kills what is left of its group, and collects the results. */
 void child_finish(struct child *child);
 /* All three. */

@@ -5,6 +5,7 @@
 
 #include <gyre.h>
 
+#include <errno.h>
 #include <math.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -115,17 +116,36 @@ json_t *results_create(const char *kind) {
                    "notes", "workloads");
 }
 
-json_t *results_load(const char *path) {
+/* Complains if it fails. */
+static json_t *read_json(const char *path) {
+  FILE *file = open_text(path);
+  if (!file) {
+    complain(0, "cannot read the results in %s: %s", path,
+             errno == EILSEQ ? "its UTF-16 is broken" : strerror(errno));
+    return NULL;
+  }
   json_error_t error;
-  json_t *results = json_load_file(path, 0, &error);
-  json_int_t version = json_integer_value(json_object_get(results, "version"));
+  json_t *json = json_loadf(file, 0, &error);
+  if (ferror(file))
+    complain(0, "cannot read the results in %s: %s", path, strerror(errno));
+  else if (!json)
+    complain(0, "cannot read the results in %s: line %d: %s", path, error.line, error.text);
+  fclose(file);
+  return json;
+}
+
+json_t *results_load(const char *path) {
+  json_t *results = read_json(path);
   if (!results)
-    complain(0, "cannot read the results in %s: %s", path, error.text);
-  else if (strcmp(text_at(results, "format"), RESULTS_FORMAT) != 0 || version < 1)
+    return NULL;
+  double version = json_number_value(json_object_get(results, "version"));
+  if (strcmp(text_at(results, "format"), RESULTS_FORMAT) != 0)
     complain(0, "%s does not hold results of gyre bench or gyre compare", path);
+  else if (version < 1)
+    complain(0, "%s has no \"version\" that is a number from 1 up", path);
   else if (version > FORMAT_VERSION)
-    complain(0, "%s has format version %lld, and this Gyre reads up to version %d", path,
-             (long long)version, FORMAT_VERSION);
+    complain(0, "%s has format version %g, and this Gyre reads up to version %d", path, version,
+             FORMAT_VERSION);
   else if (!json_is_array(json_object_get(results, "workloads")))
     complain(0, "%s has no list of workloads", path);
   else
@@ -162,7 +182,7 @@ bool results_save(json_t *results, const char *path) {
     for (size_t j = 0; j < json_array_size(figures); j++)
       add_ratios(workload, json_array_get(figures, j));
   }
-  char *text = json_dumps(results, JSON_INDENT(1) | JSON_REAL_PRECISION(6));
+  char *text = json_dumps(results, JSON_INDENT(1) | JSON_REAL_PRECISION(STORED_DIGITS));
   bool saved = text ? write_output(path, text) : complain(false, "out of memory");
   free(text);
   return saved;

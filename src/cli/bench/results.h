@@ -7,10 +7,14 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define BASELINE "libuv"
 #define RESULTS_FORMAT "gyre-results"
+
+/* Of a number that is not whole. */
+enum { STORED_DIGITS = 6 };
 
 /* By `metric`, `subject` is to be `ratio` times better than `against`. 1 means never worse. */
 struct target {
@@ -37,6 +41,21 @@ json_t *find_series(const json_t *workload, const char *name);
 void add_target(json_t *figures, const struct target *target);
 /* False past the figure's last target. */
 bool get_target(const json_t *figure, size_t index, struct target *target);
+
+/* ---- text.c ---- */
+
+/* Gives UTF-8 without a byte-order mark, also from UTF-16 that has one. Or NULL, with errno. */
+FILE *open_text(const char *path);
+/* check_output, which also finds the mark in such UTF-16. */
+int check_text_output(const char *path, const char *mark, const char *kind);
+
+/* ---- csv.c ---- */
+
+/* Every kind starts with these columns. */
+#define CSV_MARK "workload,subject,backend,"
+enum csv_rows { CSV_SAMPLES, CSV_HISTOGRAMS, CSV_SYSCALLS, CSV_KINDS };
+/* Complains if it fails, or if there is no such row. */
+bool write_csv(const json_t *results, enum csv_rows rows, const char *path);
 
 /* ---- statistics.c ---- */
 

@@ -183,6 +183,12 @@ static void pair_without_baseline(struct trial *trial) {
   }
 }
 
+void drop_baseline(struct trial *trial) {
+  memmove(trial->subjects, trial->subjects + 1, --trial->subject_count * sizeof *trial->subjects);
+  json_object_del(json_object_get(trial->results, "versions"), BASELINE);
+  pair_without_baseline(trial);
+}
+
 static int check_sweeps_apply(const struct trial *trial) {
   if (trial->cross && trial->sweep_count == 0)
     return complain(EXIT_USAGE, "--cross needs --sweep");

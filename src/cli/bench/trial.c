@@ -24,6 +24,9 @@ const char trial_help[] =
     "  --cross               with several sweeps, a copy for each combination of their values\n"
     "  --json FILE           store the results\n"
     "  --svg FILE            draw them with gnuplot\n"
+    "  --csv FILE            export them, with a row for each sample\n"
+    "  --csv-histograms FILE the same, with a row for each latency bucket\n"
+    "  --csv-syscalls FILE   the same, with a row for each syscall that gyre bench counted\n"
     "  --markdown            print the tables as Markdown\n"
     "  --quiet               show no progress\n";
 
@@ -34,34 +37,50 @@ int parse_number(const char *option, double min, double max, double *out) {
   *out = strtod(optarg, &end);
   if (end != optarg && !end[strspn(end, " \t")] && *out >= min && *out <= max)
     return 0;
-  return complain(EXIT_USAGE, "%s is \"%s\", but must be a number from %g to %g", option, optarg,
-                  min, max);
+  return complain(EXIT_USAGE, "%s is \"%s\", but must be a number from %.10g to %.10g", option,
+                  optarg, min, max);
 }
 
-static int set_rounds(struct trial *trial) {
-  double rounds = 0;
-  if (parse_number("--rounds", 1, 1000, &rounds) != 0)
+int parse_count(const char *option, unsigned max, unsigned *out) {
+  double count = 0;
+  if (parse_number(option, 1, max, &count) != 0)
     return EXIT_USAGE;
-  trial->rounds = (unsigned)rounds;
-  return rounds == floor(rounds) ? 0 : complain(EXIT_USAGE, "--rounds must be a whole number");
+  *out = (unsigned)count;
+  return count == floor(count) ? 0 : complain(EXIT_USAGE, "%s must be a whole number", option);
 }
 
 /* A run is long, so a file that cannot be written is refused before it. */
-static int set_output(struct trial *trial, const char **path, const char *mark, const char *kind) {
-  *path = optarg;
-  if (is_same_file(trial->json, trial->svg))
-    return complain(EXIT_USAGE, "--json and --svg name the same file");
-  return check_output(optarg, mark, kind);
+static int set_output(struct trial *trial, int letter) {
+  const struct output {
+    int letter;
+    const char *option, **path, *mark, *kind;
+  } outputs[] = {
+      {'J', "--json", &trial->json, RESULTS_FORMAT, "Gyre's results"},
+      {'V', "--svg", &trial->svg, "<svg", "a chart"},
+      {'C', "--csv", &trial->csv[CSV_SAMPLES], CSV_MARK, "Gyre's CSV"},
+      {'H', "--csv-histograms", &trial->csv[CSV_HISTOGRAMS], CSV_MARK, "Gyre's CSV"},
+      {'Y', "--csv-syscalls", &trial->csv[CSV_SYSCALLS], CSV_MARK, "Gyre's CSV"},
+  };
+  const struct output *output = outputs;
+  while (output->letter != letter)
+    output++;
+  for (const struct output *other = outputs; other < outputs + COUNT_OF(outputs); other++)
+    if (other != output && is_same_file(*other->path, optarg))
+      return complain(EXIT_USAGE, "%s and %s name the same file", other->option, output->option);
+  *output->path = optarg;
+  return check_text_output(optarg, output->mark, output->kind);
 }
 
 int trial_option(struct trial *trial, int letter) {
   switch (letter) {
   case 'R':
-    return set_rounds(trial);
+    return parse_count("--rounds", 1000, &trial->rounds);
   case 'J':
-    return set_output(trial, &trial->json, RESULTS_FORMAT, "Gyre's results");
   case 'V':
-    return set_output(trial, &trial->svg, "<svg", "a chart");
+  case 'C':
+  case 'H':
+  case 'Y':
+    return set_output(trial, letter);
   case 'L':
     trial->libuv = optarg;
     return 0;
@@ -166,6 +185,8 @@ int trial_end(struct trial *trial, int status) {
     record_stolen_time(trial);
     /* The file comes first, as a reader of the table may close its pipe early. */
     bool stored = !trial->json || results_save(trial->results, trial->json);
+    for (enum csv_rows rows = 0; rows < CSV_KINDS; rows++)
+      stored &= !trial->csv[rows] || write_csv(trial->results, rows, trial->csv[rows]);
     bool drawn = !trial->svg || draw_chart(trial->results, trial->svg);
     print_report(trial->results, trial->markdown);
     status = stored && drawn ? 0 : EXIT_FAILURE;

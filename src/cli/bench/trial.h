@@ -20,7 +20,7 @@ struct cpu_ticks {
 struct trial {
   /* From the options. */
   unsigned rounds;
-  const char *libuv, *wanted, *json, *svg;
+  const char *libuv, *wanted, *json, *svg, *csv[CSV_KINDS];
   const char *sweeps[SWEEPS_MAX];
   size_t sweep_count;
   bool cross, markdown, quiet;
@@ -38,7 +38,9 @@ struct trial {
   {"rounds", required_argument, NULL, 'R'}, {"libuv", required_argument, NULL, 'L'},               \
       {"subjects", required_argument, NULL, 'U'}, {"set", required_argument, NULL, 'O'},           \
       {"sweep", required_argument, NULL, 'W'}, {"json", required_argument, NULL, 'J'},             \
-      {"svg", required_argument, NULL, 'V'}, {"markdown", no_argument, NULL, 'M'},                 \
+      {"svg", required_argument, NULL, 'V'}, {"csv", required_argument, NULL, 'C'},                \
+      {"csv-histograms", required_argument, NULL, 'H'},                                            \
+      {"csv-syscalls", required_argument, NULL, 'Y'}, {"markdown", no_argument, NULL, 'M'},        \
       {"quiet", no_argument, NULL, 'Q'}, {"cross", no_argument, NULL, 'X'}, {                      \
     "help", no_argument, NULL, 'h'                                                                 \
   }
@@ -48,6 +50,8 @@ struct trial {
 extern const char trial_help[];
 int trial_option(struct trial *trial, int letter);
 int parse_number(const char *option, double min, double max, double *out);
+/* A whole number from 1 to `max`. */
+int parse_count(const char *option, unsigned max, unsigned *out);
 /* Checks everything that can be checked before the first run. */
 int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds);
 /* Prints and stores the results, unless `status` says that there are none. Frees the trial. */
@@ -64,6 +68,8 @@ void show_progress(const struct trial *trial, const char *what, unsigned round);
 /* ---- subjects.c ---- */
 
 int choose_subjects(struct trial *trial, unsigned kinds);
+/* Removes libuv, which must be the first subject. */
+void drop_baseline(struct trial *trial);
 struct subject *find_subject(struct trial *trial, const char *name);
 /* Takes `text`, and keeps it as long as the trial. */
 const char *keep(struct trial *trial, char *text);

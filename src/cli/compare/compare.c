@@ -1,163 +1,116 @@
-/* gyre compare: measures the user's own program on libuv, and on Gyre's two backends. */
-#include "group.h"
+/* gyre compare: measures the user's own program on libuv, and on Gyre's backends. */
+#include "comparison.h"
 
-#include "bench/trial.h"
 #include "cli.h"
 
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { DEFAULT_ROUNDS = 9, DEFAULT_LIMIT_S = 600, STARTING_LIMIT_S = 60, STOPPING_LIMIT_S = 2 };
+/* Of one CPU. */
+static const double BUSY_CLIENT = 0.9;
 
-static const double LOOK_INTERVAL_S = 0.02;
-
-struct comparison {
-  struct trial trial;
-  const char *const *argv;
-  const char *load, *before, *after;
-  double port, limit_s;
-  char *report;
-};
-
-struct outcome {
-  uint64_t wall_ns;
-  struct usage usage;
-};
-
-static int print_help(void) {
-  printf("Usage: gyre compare [OPTIONS] -- PROGRAM ARGS...\n"
-         "Runs a libuv program, such as Node.js, on libuv, and on Gyre with epoll and io_uring.\n"
-         "It reports wall time, CPU time, context switches and peak memory.\n\n"
-         "  --load 'COMMAND'      the program is a server, measured while this shell command runs\n"
-         "  --port N              start the load once this port is open (default: any socket)\n"
-         "  --before 'COMMAND'    a shell command before each run or load, which is not measured\n"
-         "  --after 'COMMAND'     the same after it; if either fails, there is no figure\n"
-         "  --timeout S           the limit on one run (default: %d)\n"
-         "%s",
-         DEFAULT_LIMIT_S, trial_help);
-  return EXIT_SUCCESS;
-}
-
-static int64_t to_ns(struct timeval time) {
-  return time.tv_sec * 1000000000LL + time.tv_usec * 1000LL;
-}
-
-/* These return NULL, or what went wrong. */
-
-static char *run_unmeasured(const struct comparison *comparison, const char *option,
-                            const char *command) {
-  if (!command)
-    return NULL;
-  struct child shell = {.argv = (const char *[]){"/bin/sh", "-c", command, NULL},
-                        .drop_output = true};
-  child_run(&shell, comparison->limit_s);
-  char *fault = shell.failure ? format_text("the %s command %s", option, shell.failure) : NULL;
-  child_free(&shell);
-  return fault;
-}
-
-static char *run_to_end(const struct comparison *comparison, struct child *program,
-                        struct outcome *outcome) {
-  char *fault = run_unmeasured(comparison, "--before", comparison->before);
-  if (fault)
-    return fault;
-  child_run(program, comparison->limit_s);
-  const struct rusage *used = &program->usage;
-  outcome->wall_ns = program->wall_ns;
-  outcome->usage = (struct usage){
-      .cpu_ns = to_ns(used->ru_utime) + to_ns(used->ru_stime),
-      .context_switches = used->ru_nvcsw + used->ru_nivcsw,
-      .peak_bytes = used->ru_maxrss * 1024LL,
-  };
-  return program->failure ? format_text("the program %s", program->failure) : NULL;
-}
-
-static char *await_listening(const struct comparison *comparison, struct child *server) {
-  double limit_s = comparison->limit_s < STARTING_LIMIT_S ? comparison->limit_s : STARTING_LIMIT_S;
-  for (bool listens = false; !listens;) {
-    listens = group_listens(server->pid, (unsigned)comparison->port);
-    /* The wait after the last look lets it open its other sockets and settle. */
-    if (child_wait(server, LOOK_INTERVAL_S))
-      return format_text("the server ended before the load began");
-    if (!listens && (double)server->wall_ns > limit_s * 1e9)
-      return format_text("the server was not listening after %g s", limit_s);
-  }
-  return NULL;
-}
-
-static int64_t growth(int64_t before, int64_t after) {
-  return after > before ? after - before : 0;
-}
-
-static char *apply_load(const struct comparison *comparison, struct child *server,
-                        struct outcome *outcome) {
-  struct child load = {.argv = (const char *[]){"/bin/sh", "-c", comparison->load, NULL},
-                       .drop_output = true};
-  struct usage before = group_usage(server->pid);
-  child_run(&load, comparison->limit_s);
-  struct usage after = group_usage(server->pid);
-  outcome->wall_ns = load.wall_ns;
-  outcome->usage =
-      (struct usage){growth(before.cpu_ns, after.cpu_ns),
-                     growth(before.context_switches, after.context_switches), after.peak_bytes};
-  char *fault = NULL;
-  /* A server that is just dying has closed its sockets, but cannot be waited for yet. */
-  if (child_wait(server, LOOK_INTERVAL_S))
-    fault = format_text("the server ended under the load");
-  else if (load.failure)
-    fault = format_text("the load command %s", load.failure);
-  child_free(&load);
-  return fault;
-}
-
-static char *run_under_load(const struct comparison *comparison, struct child *server,
-                            struct outcome *outcome) {
-  child_start(server);
-  char *fault = await_listening(comparison, server);
-  if (!fault)
-    fault = run_unmeasured(comparison, "--before", comparison->before);
-  if (!fault)
-    fault = apply_load(comparison, server, outcome);
-  bool ended = child_wait(server, 0);
-  kill(-server->pid, SIGTERM);
-  child_wait(server, STOPPING_LIMIT_S);
-  child_finish(server);
-  if (!fault || !ended)
-    return fault;
-  char *fuller =
-      format_text("%s: it %s", fault, server->failure ? server->failure : "exited with status 0");
-  free(fault);
-  return fuller;
-}
-
-/* `samples` is NULL for a run that only warms the caches. */
-static int run_once(const struct comparison *comparison, const struct subject *subject,
-                    json_t *samples) {
-  struct child program = {.argv = comparison->argv,
-                          .subject = subject,
-                          .report = comparison->report,
-                          .drop_output = true};
-  struct outcome outcome = {0};
-  char *fault = (comparison->load ? run_under_load : run_to_end)(comparison, &program, &outcome);
-  if (!fault)
-    fault = run_unmeasured(comparison, "--after", comparison->after);
-  char *wrong_library = check_report(&program);
+/* Frees `fault`. */
+static int check_run(const struct child *program, char *fault) {
+  char *wrong_library = check_report(program);
   int status = 0;
   if (fault)
-    status = complain(EXIT_FAILURE, "on %s, %s", subject->name, fault);
+    status = complain(EXIT_FAILURE, "on %s, %s", program->subject->name, fault);
   else if (wrong_library)
-    status = complain(EXIT_FAILURE, "on %s, the program %s", subject->name, wrong_library);
-  else if (samples)
-    json_array_append_new(samples,
-                          json_pack("{sI sI sI sI}", "wall_ns", (json_int_t)outcome.wall_ns,
-                                    "cpu_ns", (json_int_t)outcome.usage.cpu_ns, "context_switches",
-                                    (json_int_t)outcome.usage.context_switches, "peak_bytes",
-                                    (json_int_t)outcome.usage.peak_bytes));
+    status = complain(EXIT_FAILURE, "on %s, the program %s", program->subject->name, wrong_library);
   free(fault);
   free(wrong_library);
+  return status;
+}
+
+static struct child program_on(const struct comparison *comparison, const struct subject *subject) {
+  return (struct child){.argv = comparison->argv,
+                        .subject = subject,
+                        .report = comparison->report,
+                        .drop_output = true};
+}
+
+/* `series` is NULL for a run that only warms the caches. */
+static int run_once(const struct comparison *comparison, const struct subject *subject,
+                    json_t *series) {
+  struct child program = program_on(comparison, subject);
+  json_t *sample = json_object();
+  int status = check_run(&program, run_program(comparison, &program, sample));
+  if (!status && series)
+    json_array_append(json_object_get(series, "samples"), sample);
+  json_decref(sample);
   child_free(&program);
   return status;
+}
+
+/* The first run on libuv has no drop-in, so a Gyre loop in it is the program's own. That finds
+ * libgyre however it is linked, and behind any script. If such a run fails, the next says why. */
+static int try_baseline(struct comparison *comparison, bool *is_native) {
+  struct child program = program_on(comparison, find_subject(&comparison->trial, BASELINE));
+  json_t *sample = json_object();
+  char *fault = run_program(comparison, &program, sample);
+  *is_native = unlink(comparison->report) == 0;
+  int status = 0;
+  if (*is_native)
+    free(fault);
+  else
+    status = check_run(&program, fault);
+  json_decref(sample);
+  child_free(&program);
+  return status;
+}
+
+static int leave_out_libuv(struct trial *trial) {
+  drop_baseline(trial);
+  if (trial->subject_count == 0)
+    return complain(EXIT_USAGE, "the program is native: it uses libgyre, and cannot run on libuv");
+  announce(trial, format_text("The program is native: it uses libgyre. So libuv is left out, and "
+                              "ratios are over %s.",
+                              trial->subjects[0].name));
+  return 0;
+}
+
+/* Each subject gets a run that does not count. libuv, if it is one, is the first. */
+static int try_subjects(struct comparison *comparison) {
+  struct trial *trial = &comparison->trial;
+  show_progress(trial, "trying each subject", 0);
+  bool is_native = false;
+  int status = find_subject(trial, BASELINE) ? try_baseline(comparison, &is_native) : 0;
+  if (is_native)
+    status = leave_out_libuv(trial);
+  else
+    warn_if_out_of_reach(comparison->argv);
+  bool has_baseline = find_subject(trial, BASELINE);
+  if (has_baseline && !trial->libuv)
+    add_note(trial->results, format_text("libuv is the one that the program loads."));
+  for (size_t i = has_baseline; !status && i < trial->subject_count; i++)
+    status = run_once(comparison, &trial->subjects[i], NULL);
+  return status;
+}
+
+static json_t *describe_figures(const struct comparison *comparison) {
+  static const char *const of_a_run[] = {"wall_time", "cpu_time", "switches", "peak_memory", NULL};
+  static const char *const of_requests[] = {"throughput", "cpu", "p50", "p99", "peak_memory", NULL};
+  json_t *figures = json_array();
+  for (const char *const *name = comparison->target.path ? of_requests : of_a_run; *name; name++)
+    json_array_append_new(figures, json_pack("{ss}", "metric", *name));
+  return figures;
+}
+
+static void describe_load(const struct comparison *comparison, json_t *workload) {
+  json_t *method = json_object_get(comparison->trial.results, "method");
+  if (comparison->load)
+    json_object_set_new(method, "load", json_text(comparison->load));
+  if (!comparison->target.path)
+    return;
+  json_object_set_new(method, "load", json_sprintf("GET %s", comparison->target.path));
+  json_object_set_new(method, "seconds", json_real(comparison->seconds));
+  json_object_set_new(method, "warm_up_seconds", json_real(comparison->warm_up_s));
+  json_t *parameters = json_pack("{si}", "connections", comparison->plan.connections);
+  if (comparison->plan.rate > 0)
+    json_object_set_new(parameters, "rate", json_integer((json_int_t)comparison->plan.rate));
+  json_object_update(method, parameters);
+  json_object_set_new(workload, "parameters", parameters);
 }
 
 static json_t *describe(const struct comparison *comparison) {
@@ -169,36 +122,56 @@ static json_t *describe(const struct comparison *comparison) {
     free(line);
     line = longer;
   }
-  json_t *workloads = json_object_get(comparison->trial.results, "workloads");
-  json_array_append_new(workloads,
-                        json_pack("{ss so so s[{ss}{ss}{ss}{ss}] s[]}", "name", "program",
-                                  "description", json_text(line), "command", command, "figures",
-                                  "metric", "wall_time", "metric", "cpu_time", "metric", "switches",
-                                  "metric", "peak_memory", "series"));
+  json_t *workload =
+      json_pack("{ss so so so s[]}", "name", "program", "description", json_text(line), "command",
+                command, "figures", describe_figures(comparison), "series");
   free(line);
-  if (comparison->load)
-    json_object_set_new(json_object_get(comparison->trial.results, "method"), "load",
-                        json_text(comparison->load));
-  return json_array_get(workloads, 0);
+  describe_load(comparison, workload);
+  json_array_append_new(json_object_get(comparison->trial.results, "workloads"), workload);
+  return workload;
+}
+
+static double sum_of(const json_t *series, const char *field) {
+  const json_t *samples = json_object_get(series, "samples");
+  double sum = 0;
+  for (size_t i = 0; i < json_array_size(samples); i++)
+    sum += json_number_value(json_object_get(json_array_get(samples, i), field));
+  return sum;
+}
+
+/* Says where the figures of --http are not simply the server's. */
+static void add_caveats(json_t *results, const json_t *series) {
+  const char *name = text_at(series, "name");
+  if (sum_of(series, "unsent") > 0)
+    add_note(results, format_text("On %s, the server did not keep up with the rate. Its latencies "
+                                  "are lower bounds.",
+                                  name));
+  if (sum_of(series, "retries") > 0)
+    add_note(results, format_text("On %s, %.0f requests were sent again, as the server closed a "
+                                  "kept connection without a reply.",
+                                  name, sum_of(series, "retries")));
+  if (sum_of(series, "client_cpu_ns") > BUSY_CLIENT * sum_of(series, "wall_ns"))
+    add_note(results, format_text("On %s, the load used a whole CPU, and may have been the limit. "
+                                  "Judge by CPU/op.",
+                                  name));
 }
 
 static int run_rounds(const struct comparison *comparison) {
   const struct trial *trial = &comparison->trial;
   json_t *workload = describe(comparison);
-  json_t *samples[SUBJECTS_MAX] = {0};
+  json_t *series[SUBJECTS_MAX] = {0};
+  for (size_t i = 0; i < trial->subject_count; i++)
+    series[i] = add_series(workload, &trial->subjects[i]);
   int status = 0;
-  show_progress(trial, "trying each subject", 0);
-  for (size_t i = 0; !status && i < trial->subject_count; i++) {
-    samples[i] = json_object_get(add_series(workload, &trial->subjects[i]), "samples");
-    status = run_once(comparison, &trial->subjects[i], NULL);
-  }
   for (unsigned round = 0; !status && round < trial->rounds; round++) {
     show_progress(trial, "measuring", round);
     for (size_t turn = 0; !status && turn < trial->subject_count; turn++) {
       size_t i = turn_order(round, turn, trial->subject_count);
-      status = run_once(comparison, &trial->subjects[i], samples[i]);
+      status = run_once(comparison, &trial->subjects[i], series[i]);
     }
   }
+  for (size_t i = 0; i < trial->subject_count; i++)
+    add_caveats(trial->results, series[i]);
   return status;
 }
 
@@ -211,49 +184,16 @@ static int compare(struct comparison *comparison) {
   const char *scratch = make_scratch(parent && parent[0] ? parent : "/tmp");
   if (!scratch)
     return EXIT_FAILURE;
-  if (!comparison->trial.libuv)
-    add_note(comparison->trial.results, format_text("libuv is the one that the program loads."));
-  warn_if_out_of_reach(comparison->argv);
-  comparison->report = format_text("%s/report", scratch);
-  status = run_rounds(comparison);
-  free(comparison->report);
-  return status;
+  comparison->report = keep(&comparison->trial, format_text("%s/report", scratch));
+  status = try_subjects(comparison);
+  return status ? status : run_rounds(comparison);
 }
 
 int command_compare(int argc, char **argv) {
-  static const struct option options[] = {
-      {"load", required_argument, NULL, 'l'},
-      {"before", required_argument, NULL, 'b'},
-      {"after", required_argument, NULL, 'a'},
-      {"port", required_argument, NULL, 'p'},
-      {"timeout", required_argument, NULL, 't'},
-      TRIAL_OPTIONS,
-      {NULL, 0, NULL, 0},
-  };
-  struct comparison comparison = {.trial.rounds = DEFAULT_ROUNDS, .limit_s = DEFAULT_LIMIT_S};
-  int status = 0;
-  for (int letter; !status && (letter = next_option(argc, argv, options, true)) != -1;) {
-    if (letter == 'h')
-      return print_help();
-    if (letter == 'l')
-      comparison.load = optarg;
-    else if (letter == 'b')
-      comparison.before = optarg;
-    else if (letter == 'a')
-      comparison.after = optarg;
-    else if (letter == 'p')
-      status = parse_number("--port", 1, 65535, &comparison.port);
-    else if (letter == 't')
-      status = parse_number("--timeout", 0.01, 1e6, &comparison.limit_s);
-    else
-      status = trial_option(&comparison.trial, letter);
-  }
-  if (status)
-    return status;
-  if (optind == argc)
-    return complain(EXIT_USAGE, "no program to compare; --help shows the usage");
-  if (comparison.port > 0 && !comparison.load)
-    return complain(EXIT_USAGE, "--port needs --load");
-  comparison.argv = (const char *const *)argv + optind;
-  return trial_end(&comparison.trial, compare(&comparison));
+  struct comparison comparison = {0};
+  int status = read_comparison(argc, argv, &comparison);
+  if (!status && comparison.argv)
+    status = trial_end(&comparison.trial, compare(&comparison));
+  http_free_target(&comparison.target);
+  return status;
 }

@@ -88,7 +88,7 @@ struct search {
   FILE *links; /* the targets of the group's fds, such as socket:[123] */
   char *text;
   const char *state; /* of a socket that serves, in the table being read */
-  bool found;
+  struct listeners found;
 };
 
 static void note_link(const char *path, void *context) {
@@ -104,42 +104,63 @@ static void note_process(const char *folder, void *context) {
     for_each_in_process(pid, "fd/*", note_link, context);
 }
 
-static void check_socket(struct search *search, const char *line, unsigned inode_word) {
+static bool is_serving(const struct search *search, const char *line, unsigned inode_word) {
   char link[64];
   snprintf(link, sizeof link, "socket:[%llu]", strtoull(word_at(line, inode_word), NULL, 10));
-  if (strncmp(word_at(line, 3), search->state, strlen(search->state)) == 0 &&
-      strstr(search->text, link))
-    search->found = true;
+  return strncmp(word_at(line, 3), search->state, strlen(search->state)) == 0 &&
+         strstr(search->text, link);
 }
 
-static void check_inet(const char *line, void *context) {
-  struct search *search = context;
-  const char *colon = strchr(word_at(line, 1), ':');
-  if (colon && (!search->port || strtoul(colon + 1, NULL, 16) == search->port))
-    check_socket(search, line, 9);
+/* The address is one or four 32-bit words in hexadecimal, each as it is in memory. */
+static bool read_inet(const struct search *search, const char *line, struct endpoint *local) {
+  enum { WORD_DIGITS = 8 };
+  const char *address = word_at(line, 1);
+  size_t words = strcspn(address, ":") / WORD_DIGITS;
+  if ((words != 1 && words != 4) || !is_serving(search, line, 9))
+    return false;
+  *local = (struct endpoint){words == 1 ? AF_INET : AF_INET6,
+                             (unsigned)strtoul(address + words * WORD_DIGITS + 1, NULL, 16)};
+  for (size_t i = 0; i < words; i++) {
+    char digits[WORD_DIGITS + 1] = "";
+    memcpy(digits, address + i * WORD_DIGITS, WORD_DIGITS);
+    local->v6.s6_addr32[i] = (uint32_t)strtoul(digits, NULL, 16);
+  }
+  if (IN6_IS_ADDR_V4MAPPED(&local->v6))
+    *local = (struct endpoint){AF_INET, local->port, .v6.s6_addr32 = {local->v6.s6_addr32[3]}};
+  return !search->port || local->port == search->port;
+}
+
+static void check_tcp(const char *line, void *context) {
+  struct listeners *found = &((struct search *)context)->found;
+  if (found->count < LISTENERS_MAX && read_inet(context, line, &found->tcp[found->count]))
+    found->count++;
+}
+
+static void check_udp(const char *line, void *context) {
+  ((struct search *)context)->found.has_other |= read_inet(context, line, &(struct endpoint){0});
 }
 
 static void check_unix(const char *line, void *context) {
-  if (!((struct search *)context)->port)
-    check_socket(context, line, 6);
+  struct search *search = context;
+  search->found.has_other |= !search->port && is_serving(search, line, 6);
 }
 
-bool group_listens(pid_t group, unsigned port) {
+struct listeners group_listeners(pid_t group, unsigned port) {
   static const struct {
     const char *path, *state;
     visit_fn *check;
   } tables[] = {
-      {"/proc/net/tcp", "0A", check_inet},        {"/proc/net/tcp6", "0A", check_inet},
-      {"/proc/net/udp", "07", check_inet},        {"/proc/net/udp6", "07", check_inet},
+      {"/proc/net/tcp", "0A", check_tcp},         {"/proc/net/tcp6", "0A", check_tcp},
+      {"/proc/net/udp", "07", check_udp},         {"/proc/net/udp6", "07", check_udp},
       {"/proc/net/unix", "00010000", check_unix},
   };
   struct search search = {group, port};
   size_t size = 0;
   if (!(search.links = open_memstream(&search.text, &size)))
-    return false;
+    return search.found;
   for_each_path("/proc/[0-9]*", note_process, &search);
   fclose(search.links);
-  for (size_t i = 0; i < sizeof tables / sizeof tables[0] && !search.found; i++) {
+  for (size_t i = 0; i < sizeof tables / sizeof tables[0]; i++) {
     search.state = tables[i].state;
     for_each_line(tables[i].path, tables[i].check, &search);
   }
