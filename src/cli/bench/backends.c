@@ -1,30 +1,27 @@
 /* Finds the backends that are subjects only when they are named: shuffle, and those in files. */
 #include "trial.h"
 
+#include "base/base.h"
 #include "cli.h"
 
 #include <gyre.h>
 
-#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-static const char *trim(struct trial *trial, const char *text, size_t length) {
-  for (; length > 0 && isspace((unsigned char)*text); length--)
-    text++;
-  while (length > 0 && isspace((unsigned char)text[length - 1]))
-    length--;
+const char *keep_trimmed(struct trial *trial, const char *text, size_t length) {
+  length = trim_spaces(&text, length);
   return keep(trial, format_text("%.*s", (int)length, text));
 }
 
-static bool is_file(const char *item) {
+bool names_a_file(const char *item) {
   const char *ending = strrchr(item, '.');
   return strchr(item, '/') || (ending && strcmp(ending, ".so") == 0);
 }
 
 /* choose_backend tries it in a child, so a backend that crashes as it opens gets a message. */
 static int identify(struct trial *trial, const char *item, struct subject *backend) {
-  bool is_bare_file = is_file(item) && !strchr(item, '/');
+  bool is_bare_file = names_a_file(item) && !strchr(item, '/');
   int status = choose_backend(is_bare_file ? keep(trial, format_text("./%s", item)) : item);
   const char *argument = getenv("GYRE_BACKEND");
   if (status || !argument)
@@ -33,7 +30,7 @@ static int identify(struct trial *trial, const char *item, struct subject *backe
   if (gyre_loop_create(&(gyre_options){sizeof(gyre_options), argument}, &loop) != 0)
     return complain(EXIT_USAGE, "%s", gyre_last_error());
   backend->backend = keep(trial, format_text("%s", gyre_loop_backend(loop)));
-  backend->file = is_file(item) ? keep(trial, format_text("%s", argument)) : NULL;
+  backend->file = names_a_file(item) ? keep(trial, format_text("%s", argument)) : NULL;
   backend->name = backend->file ? item : backend->backend;
   gyre_loop_destroy(loop);
   return 0;
@@ -68,8 +65,8 @@ static int read_subjects(struct trial *trial, struct named_backends *found) {
   found->patterns = "";
   for (const char *rest = trial->wanted; !status && *rest; rest += *rest == ',') {
     size_t length = strcspn(rest, ",");
-    const char *item = trim(trial, rest, length);
-    if (is_file(item) || list_matches("shuffle", item))
+    const char *item = keep_trimmed(trial, rest, length);
+    if (names_a_file(item) || list_matches("shuffle", item))
       status = add_backend(trial, found, item);
     else
       found->patterns = keep(trial, format_text("%s,%s", found->patterns, item));
@@ -88,7 +85,7 @@ static int read_variable(struct trial *trial, struct named_backends *found, cons
 
 int find_named_backends(struct trial *trial, struct named_backends *found) {
   const char *variable = getenv("GYRE_BACKEND");
-  const char *value = variable ? trim(trial, variable, strlen(variable)) : "";
+  const char *value = variable ? keep_trimmed(trial, variable, strlen(variable)) : "";
   int status = trial->wanted ? read_subjects(trial, found) : 0;
   if (!status && value[0])
     status = read_variable(trial, found, value);

@@ -2,8 +2,6 @@
 
 #include "cli.h"
 
-#include <gyre.h>
-
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -13,6 +11,7 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
 enum { CHILDREN_MAX = 2, ERRORS_TAIL = 4096, ERRORS_LINES = 30 };
@@ -21,6 +20,12 @@ enum { CHILDREN_MAX = 2, ERRORS_TAIL = 4096, ERRORS_LINES = 30 };
 static pid_t running[CHILDREN_MAX];
 /* Blocked from the first child on, and taken only while waiting for one. */
 static sigset_t awaited, original_mask;
+
+uint64_t monotonic_ns(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
 
 static int need(int result, const char *what) {
   if (result < 0)
@@ -98,7 +103,7 @@ void child_start(struct child *child) {
     need((int)pwrite(input_fd, child->input, strlen(child->input), 0), "cannot write");
   child->output_fd = open_buffer(!child->drop_output);
   child->errors_fd = open_buffer(true);
-  child->start_ns = gyre_clock_ns();
+  child->start_ns = monotonic_ns();
   child->pid = need(fork(), "cannot fork");
   if (child->pid == 0)
     become(child, input_fd);
@@ -118,11 +123,11 @@ void exit_if_interrupted(void) {
 }
 
 bool child_wait(struct child *child, double limit_s) {
-  uint64_t deadline_ns = gyre_clock_ns() + (uint64_t)(limit_s * 1e9);
+  uint64_t deadline_ns = monotonic_ns() + (uint64_t)(limit_s * 1e9);
   for (;;) {
     siginfo_t info = {0};
     need(waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT), "cannot wait");
-    uint64_t now_ns = gyre_clock_ns();
+    uint64_t now_ns = monotonic_ns();
     child->wall_ns = now_ns - child->start_ns;
     if (info.si_pid || now_ns >= deadline_ns)
       return info.si_pid;

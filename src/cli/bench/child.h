@@ -44,6 +44,9 @@ struct child {
   struct rusage usage;
 };
 
+/* The kernel's clock. Gyre's is simulated under the setting virtual_time. */
+uint64_t monotonic_ns(void);
+
 void child_start(struct child *child);
 /* Whether it ended in time. If `gyre` is interrupted meanwhile, it ends its children and exits. */
 bool child_wait(struct child *child, double limit_s);

@@ -223,12 +223,15 @@ static json_t *optional_text(const char *text) {
 
 /* "a=1,b=2" as an object, or NULL. */
 static json_t *describe_settings(const char *settings) {
-  json_t *object = settings ? json_object() : NULL;
-  for (char *item; settings && (item = next_item(&settings)); free(item)) {
-    char *value = item;
+  if (!settings)
+    return NULL;
+  json_t *object = json_object();
+  char *copy = format_text("%s", settings);
+  for (char *rest = copy, *value; (value = strsep(&rest, ","));) {
     const char *name = strsep(&value, "=");
     json_object_set_new(object, name, optional_text(value));
   }
+  free(copy);
   return object;
 }
 

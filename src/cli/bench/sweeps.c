@@ -12,6 +12,22 @@ static const char *setting_of(struct trial *trial, const char *sweep) {
   return keep(trial, clean_word(sweep, strcspn(sweep, "=")));
 }
 
+/* A backend's path is shown as it was typed, and made absolute for a program that moves. */
+static struct subject with_setting(struct trial *trial, const struct subject *subject,
+                                   const char *name, const char *value) {
+  char *path = NULL;
+  if (names_a_file(value))
+    path = realpath(value, NULL);
+  else
+    value = keep(trial, clean_word(value, strlen(value)));
+  struct subject copy = *subject;
+  copy.name = keep(trial, format_text("%s %s=%s", subject->name, name, value));
+  copy.settings = keep(trial, format_text("%s%s%s=%s", subject->settings ? subject->settings : "",
+                                          subject->settings ? "," : "", name, path ? path : value));
+  free(path);
+  return copy;
+}
+
 /* Adds a copy of `subject` for each combination of values of the sweeps from `first` to `last`. */
 /* NOLINTNEXTLINE(misc-no-recursion): bounded by SWEEPS_MAX */
 static int add_combinations(struct trial *trial, const struct subject *subject, size_t first,
@@ -27,13 +43,11 @@ static int add_combinations(struct trial *trial, const struct subject *subject, 
     return complain(EXIT_USAGE, "--sweep is \"%s\", but must be NAME=VALUE,VALUE,...", sweep);
   const char *name = setting_of(trial, sweep);
   int status = 0;
-  for (char *value; !status && (value = next_item(&values)); free(value)) {
-    struct subject copy = *subject;
-    copy.name = keep(trial, format_text("%s %s=%s", subject->name, name, value));
-    copy.settings =
-        keep(trial, subject->settings ? format_text("%s,%s=%s", subject->settings, name, value)
-                                      : format_text("%s=%s", name, value));
+  while (!status && *(values += strspn(values, ", \t"))) {
+    size_t length = strcspn(values, ",");
+    struct subject copy = with_setting(trial, subject, name, keep_trimmed(trial, values, length));
     status = add_combinations(trial, &copy, first + 1, last);
+    values += length;
   }
   return status;
 }

@@ -91,6 +91,10 @@ struct named_backends {
   const char *patterns; /* the rest of --subjects, or NULL without that option */
 };
 int find_named_backends(struct trial *trial, struct named_backends *found);
+/* By the rule of `gyre run --backend`. */
+bool names_a_file(const char *item);
+/* A copy without the spaces at its ends, which lasts as long as the trial. */
+const char *keep_trimmed(struct trial *trial, const char *text, size_t length);
 /* Whether one of the standard subjects has this name. In subjects.c. */
 bool is_standard_subject(const char *name);
 

@@ -16,7 +16,6 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { EVENTS_MAX = 256, BUFFER_BYTES = 64 << 10, CHECK_MS = 50, SECOND_NS = 1000000000 };
@@ -47,12 +46,6 @@ struct http_client {
 
   struct connection connections[];
 };
-
-static uint64_t monotonic_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * SECOND_NS + (uint64_t)now.tv_nsec;
-}
 
 static char *failed(const char *action) {
   return format_text("the load cannot %s: %s", action, strerror(errno));
