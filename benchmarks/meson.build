@@ -15,17 +15,32 @@ bench_common = declare_dependency(
   dependencies: threads,
 )
 
+# A row {SYS_read, "read"} for each syscall that the system's headers name.
+syscall_macros = custom_target(
+  input: 'measure/syscall_numbers.h',
+  output: 'syscall_macros.txt',
+  command: [cc.cmd_array(), get_option('c_args'), '-E', '-dM', '@INPUT@', '-o', '@OUTPUT@'],
+)
+syscall_names = custom_target(
+  input: [files('measure/syscall_names.sed'), syscall_macros],
+  output: 'syscall_names.inc',
+  command: [find_program('sed'), '-n', '-f', '@INPUT@'],
+  capture: true,
+)
+
 bench_programs = {
   'measure': [
     files(
       'common/ring.c',
       'measure/load.c',
       'measure/main.c',
+      'measure/requests.c',
       'measure/subject.c',
+      'measure/syscalls.c',
       'measure/transport_epoll.c',
       'measure/transport_ring.c',
     ),
-    liburing,
+    [liburing, declare_dependency(sources: syscall_names)],
   ],
   # Linked against the system's libuv.so.1, which a preload of either library replaces.
   'bench-uv': [

@@ -143,6 +143,28 @@ async function repeatFor(seconds, { step, limit = Infinity }, first) {
   return times;
 }
 
+// The fields and the buckets are those of common/histogram.h.
+function latencyFields(times) {
+  const sorted = Float64Array.from(times, (time) => Math.round(time * 1e6)).sort();
+  const max = sorted.at(-1);
+  function upper(ns) {
+    const width = 2 ** Math.max(Math.floor(Math.log2(ns)) - 7, 0);
+    return ns - ns % width + width - 1;
+  }
+  const quantile = (thousandths) =>
+    Math.min(upper(sorted[Math.ceil(sorted.length * thousandths / 1000) - 1]), max);
+  const counts = new Map();
+  for (const bound of sorted.map(upper))
+    counts.set(bound, (counts.get(bound) ?? 0) + 1);
+  return {
+    p50_ns: quantile(500),
+    p99_ns: quantile(990),
+    p999_ns: quantile(999),
+    max_ns: max,
+    histogram: JSON.stringify([...counts]),
+  };
+}
+
 async function timeJob(makeJob) {
   const folder = fs.mkdtempSync(path.join(options.dir, 'gyre-bench-'));
   process.on('exit', () => fs.rmSync(folder, { recursive: true }));
@@ -156,14 +178,11 @@ async function timeJob(makeJob) {
   os.getPriority();
   const cpu = process.cpuUsage(cpuBefore);
   await job.finish?.(count + times.length);
-  const sorted = Float64Array.from(times).sort();
-  const percentile = (part) => Math.round(sorted[Math.ceil(sorted.length * part) - 1] * 1e6);
   print({
     operations: times.length,
     wall_ns: Math.round(times.reduce((sum, time) => sum + time) * 1e6),
     cpu_ns: (cpu.user + cpu.system) * 1e3,
-    p50_ns: percentile(0.5),
-    p99_ns: percentile(0.99),
+    ...latencyFields(times),
   });
 }
 

@@ -28,6 +28,7 @@ extern struct options {
   const char *dir;
   uint64_t duration_ns, warm_up_ns;
   uint64_t warm_up_count; /* of requests, as a JIT compiler warms by count and not by time */
+  uint64_t rate;          /* requests a second, or 0 for a closed loop */
   size_t depth, connections, size, piece, port, timers, resident_mib;
   bool churn, threads, count_syscalls, epoll_client;
 } options;
@@ -119,7 +120,7 @@ int open_bound_socket(int type, struct sockaddr_in *address);
 int open_server(int type);
 /* Tells `measure` that the server is ready. */
 void print_port(unsigned port);
-/* Enough that a whole request never fills it. */
+/* Enough that what a connection has in flight never fills it. */
 size_t read_buffer_size(void);
 /* What to send for these bytes: the same, or one response for each HTTP request that they end.
  * `state` belongs to the connection and starts as 0. */

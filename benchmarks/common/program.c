@@ -103,6 +103,9 @@ static void set_option(int letter, const char *name) {
   case 'W':
     options.warm_up_count = (uint64_t)number(name, 0, 1e9);
     break;
+  case 'R':
+    options.rate = (uint64_t)number(name, 1, 1e7);
+    break;
   case 'd':
     options.depth = (size_t)number(name, 1, 1024);
     break;
@@ -154,18 +157,29 @@ static void raise_file_limit(void) {
 
 void parse_options(int argc, char **argv) {
   static const struct option known[] = {
-      {"dir", required_argument, NULL, 'D'},      {"seconds", required_argument, NULL, 's'},
-      {"warm-up", required_argument, NULL, 'w'},  {"warm-up-count", required_argument, NULL, 'W'},
-      {"depth", required_argument, NULL, 'd'},    {"connections", required_argument, NULL, 'c'},
-      {"size", required_argument, NULL, 'z'},     {"piece", required_argument, NULL, 'i'},
-      {"port", required_argument, NULL, 'p'},     {"timers", required_argument, NULL, 'n'},
-      {"resident", required_argument, NULL, 'r'}, {"churn", no_argument, NULL, 'C'},
-      {"threads", no_argument, NULL, 'T'},        {"count-syscalls", no_argument, NULL, 'S'},
-      {"epoll-client", no_argument, NULL, 'E'},   {NULL},
+      {"dir", required_argument, NULL, 'D'},
+      {"seconds", required_argument, NULL, 's'},
+      {"warm-up", required_argument, NULL, 'w'},
+      {"warm-up-count", required_argument, NULL, 'W'},
+      {"depth", required_argument, NULL, 'd'},
+      {"connections", required_argument, NULL, 'c'},
+      {"size", required_argument, NULL, 'z'},
+      {"piece", required_argument, NULL, 'i'},
+      {"port", required_argument, NULL, 'p'},
+      {"timers", required_argument, NULL, 'n'},
+      {"resident", required_argument, NULL, 'r'},
+      {"churn", no_argument, NULL, 'C'},
+      {"threads", no_argument, NULL, 'T'},
+      {"count-syscalls", no_argument, NULL, 'S'},
+      {"epoll-client", no_argument, NULL, 'E'},
+      {"rate", required_argument, NULL, 'R'},
+      {NULL},
   };
   int index = 0;
   for (int letter; (letter = getopt_long(argc, argv, "-", known, &index)) != -1;)
     set_option(letter, known[index].name);
+  if (options.size * options.depth > MESSAGE_MAX)
+    fail("--size times --depth must be at most %d", MESSAGE_MAX);
   raise_file_limit();
   signal(SIGPIPE, SIG_IGN);
 }

@@ -65,7 +65,7 @@ int open_server(int type) {
 }
 
 size_t read_buffer_size(void) {
-  return responses ? HTTP_READ_SIZE : 2 * options.size;
+  return responses ? HTTP_READ_SIZE : 2 * options.size * options.depth;
 }
 
 size_t piece_size(void) {

@@ -1,116 +1,139 @@
 /*
- * The load client, the same for every server. Each connection has one request under way, and every
- * byte of its reply is checked. Replies are taken in the order they come, so that no server gains
- * from the order in which it serves.
+ * The load client, the same for every server. Replies are taken in the order they come, so that no
+ * server gains from the order in which it serves.
  *
- * The window begins and ends with nothing under way. So all the CPU time in it belongs to counted
+ * In a closed loop, a connection sends its next requests when it has the replies to its last ones.
+ * In an open loop (--rate), each request has a due time that no reply can change, and its latency
+ * runs from then. So a stall counts against every request that it delays, sent or not.
+ *
+ * The window begins and ends with nothing in flight. So all the CPU time in it belongs to counted
  * requests, and the server is asleep, which is when the kernel's account of that time is exact.
  */
 #include "measure.h"
-#include "transport.h"
+#include "requests.h"
 
 #include <inttypes.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-enum { OPENING_BATCH = 32, HEAD_MAX = 1024, PATIENCE_S = 30, SETTLE_US = 1000 };
+enum { OPENING_BATCH = 32, PATIENCE_S = 30, SETTLE_US = 1000 };
+static const uint64_t SECOND_NS = 1000000000;
 
-static const char http_request[] = "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n";
-
-static struct sockaddr_in server;
 static struct connection *connections;
 static const struct transport *transport;
-static bool http, datagrams, spinning;
-static size_t under_way;
+static bool spinning;
+static size_t in_flight;
 static uint64_t replies, deadline_ns;
 
-static void open_connection(struct connection *connection) {
-  int fd = (int)need_call(socket(AF_INET, datagrams ? SOCK_DGRAM : SOCK_STREAM, 0), "socket");
-  if (!datagrams) {
-    int on = 1;
-    /* Closing resets, or sockets in TIME_WAIT would slow the next sample and use up the ports. */
-    struct linger reset = {.l_onoff = 1};
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-    setsockopt(fd, SOL_SOCKET, SO_LINGER, &reset, sizeof reset);
-  }
-  need_call(connect(fd, (struct sockaddr *)&server, sizeof server), "connect");
-  connection->fd = fd;
-  connection->watched = false;
+static struct {
+  uint64_t start_ns; /* 0 in a closed loop */
+  uint64_t total, sent;
+  /* A queue of the idle connections, so that all of them take turns. */
+  struct connection *first_idle, *last_idle;
+} schedule;
+
+static uint64_t due_ns(uint64_t request) {
+  return schedule.start_ns + request / options.rate * SECOND_NS +
+         request % options.rate * SECOND_NS / options.rate;
 }
 
-static void begin_request(struct connection *connection, uint64_t now_ns) {
-  connection->began_ns = now_ns;
-  if (options.churn) {
-    close(connection->fd);
-    open_connection(connection);
-  }
-  connection->phase = http ? 0 : (connection->phase + 1) % PATTERN_PERIOD;
-  connection->unsent = http ? (struct iovec){(char *)http_request, strlen(http_request)}
-                            : (struct iovec){(char *)pattern() + connection->phase, options.size};
-  connection->received = 0;
-  connection->in_head = http;
-  connection->under_way = true;
-  under_way++;
-  transport->send(connection);
+static void add_idle(struct connection *connection) {
+  connection->next_idle = NULL;
+  *(schedule.first_idle ? &schedule.last_idle->next_idle : &schedule.first_idle) = connection;
+  schedule.last_idle = connection;
 }
 
-static void end_request(struct connection *connection, uint64_t now_ns) {
-  connection->under_way = false;
-  histogram_add(&latencies, now_ns - connection->began_ns);
+static void send_now(struct connection *connection, uint64_t now_ns) {
+  connection->sent_ns = now_ns;
+  in_flight += options.depth;
+  send_requests(connection, options.depth);
+}
+
+void request_answered(struct connection *connection, uint64_t now_ns) {
+  uint64_t began_ns = schedule.start_ns ? due_ns(connection->request++) : connection->sent_ns;
+  histogram_add(&latencies, now_ns - began_ns);
   replies++;
-  under_way--;
-  if (now_ns < deadline_ns)
-    begin_request(connection, now_ns);
-}
-
-/* Every server here writes a response's head with one call, so it arrives whole. */
-static size_t check_head(const char *bytes, size_t length) {
-  static const char status[] = "HTTP/1.1 200 ";
-  static const char end_of_head[] = "\r\n\r\n";
-  const char *end = memmem(bytes, length, end_of_head, strlen(end_of_head));
-  if (!end || strncmp(bytes, status, strlen(status)) != 0)
-    fail("the server's response does not begin with a whole \"%s\" head", status);
-  return (size_t)(end - bytes) + strlen(end_of_head);
-}
-
-void load_received(struct connection *connection, const char *bytes, long result, uint64_t now_ns) {
-  if (need(result, "recv") == 0)
-    fail("the server closed a connection");
-  size_t skipped = connection->in_head ? check_head(bytes, (size_t)result) : 0;
-  size_t length = (size_t)result - skipped;
-  connection->in_head = false;
-  if (length > options.size - connection->received ||
-      memcmp(bytes + skipped, pattern() + connection->phase + connection->received, length) != 0)
-    fail("the server's reply has the wrong bytes");
-  connection->received += length;
-  if (connection->received == options.size)
-    end_request(connection, now_ns);
+  in_flight--;
+  if (connection->in_flight > 0)
+    return;
+  if (schedule.start_ns)
+    add_idle(connection);
+  else if (now_ns < deadline_ns)
+    send_now(connection, now_ns);
 }
 
 /* A client that slept would charge the server for waking it, by an amount that varies. */
-static void take_replies(void) {
-  if (transport->poll(!spinning))
-    return;
-  uint64_t give_up_ns = clock_ns() + PATIENCE_S * 1000000000ULL;
-  while (!transport->poll(!spinning))
-    if (clock_ns() > give_up_ns)
-      fail("the server left %zu requests unanswered for %d s", under_way, PATIENCE_S);
+static bool take_replies(uint64_t timeout_ns) {
+  return transport->poll(spinning ? 0 : timeout_ns);
 }
 
-/* Each of these connections makes one request, and more until the time is up. */
-static void exchange(size_t first, size_t count, uint64_t duration_ns) {
+static void wait_for_all_replies(void) {
+  while (in_flight > 0) {
+    if (take_replies(SECOND_NS))
+      continue;
+    uint64_t give_up_ns = clock_ns() + PATIENCE_S * SECOND_NS;
+    while (!take_replies(SECOND_NS))
+      if (clock_ns() > give_up_ns)
+        fail("the server left %zu requests unanswered for %d s", in_flight, PATIENCE_S);
+  }
+}
+
+/* Each of these connections sends once, and again until the time is up. */
+static void run_closed_loop(size_t first, size_t count, uint64_t duration_ns) {
   deadline_ns = clock_ns() + duration_ns;
   for (size_t i = first; i < first + count; i++)
-    begin_request(&connections[i], clock_ns());
-  while (under_way > 0)
-    take_replies();
+    send_now(&connections[i], clock_ns());
+  wait_for_all_replies();
 }
 
-/* Small batches keep the backlog from overflowing, and keep the buffers of requests under way out
+static bool is_due(uint64_t request, uint64_t now_ns) {
+  return request < schedule.total && due_ns(request) <= now_ns;
+}
+
+static void send_due_requests(uint64_t now_ns) {
+  while (schedule.first_idle && is_due(schedule.sent, now_ns)) {
+    struct connection *connection = schedule.first_idle;
+    schedule.first_idle = connection->next_idle;
+    size_t count = 1;
+    while (count < options.depth && is_due(schedule.sent + count, now_ns))
+      count++;
+    connection->request = schedule.sent;
+    schedule.sent += count;
+    in_flight += count;
+    send_requests(connection, count);
+  }
+}
+
+/* A server that falls behind gets as long again to catch up. What is unsent even then is counted
+ * with the time that it has waited, which its latency would have exceeded. */
+static void run_open_loop(void) {
+  schedule.total = (uint64_t)((double)options.duration_ns * (double)options.rate / 1e9 + 0.5);
+  schedule.total += schedule.total == 0;
+  for (size_t i = 0; i < options.connections; i++)
+    add_idle(&connections[i]);
+  uint64_t now_ns = schedule.start_ns = clock_ns();
+  uint64_t end_ns = due_ns(schedule.total);
+  uint64_t cutoff_ns = end_ns + (end_ns - schedule.start_ns);
+  for (send_due_requests(now_ns); schedule.sent < schedule.total && now_ns < cutoff_ns;) {
+    take_replies((schedule.first_idle ? due_ns(schedule.sent) : cutoff_ns) - now_ns);
+    now_ns = clock_ns();
+    send_due_requests(now_ns);
+  }
+  wait_for_all_replies();
+  while ((now_ns = clock_ns()) < end_ns)
+    take_replies(end_ns - now_ns);
+}
+
+static void count_unsent(uint64_t now_ns) {
+  for (uint64_t request = schedule.sent; request < schedule.total; request++)
+    histogram_add(&latencies, now_ns - due_ns(request));
+  printf("offered=%" PRIu64 "\nunsent=%" PRIu64 "\n", schedule.total,
+         schedule.total - schedule.sent);
+}
+
+/* Small batches keep the backlog from overflowing, and keep the buffers of requests in flight out
  * of the memory figure. What the first batch costs is the server's start, so it does not count. */
 static void open_connections(void) {
   uint64_t base_bytes = 0;
@@ -121,7 +144,7 @@ static void open_connections(void) {
       connections[i].phase = (unsigned)(i % PATTERN_PERIOD);
       open_connection(&connections[i]);
     }
-    exchange(first, count, 0);
+    run_closed_loop(first, count, 0);
     if (first == 0)
       base_bytes = subject_resident_bytes();
   }
@@ -132,35 +155,39 @@ static void open_connections(void) {
 }
 
 /* For each connection, so that a server which adapts to busy ones is measured after that. */
-enum { WARM_UP_REQUESTS = 8 };
+enum { WARM_UP_SENDS = 8 };
 
 static void measure_window(void) {
   memset(&latencies, 0, sizeof latencies);
   replies = 0;
   usleep(SETTLE_US);
-  uint64_t syscalls = subject_syscalls();
+  syscalls_mark();
   uint64_t cpu_ns = subject_cpu_ns();
   uint64_t start_ns = clock_ns();
-  exchange(0, options.connections, options.duration_ns);
-  uint64_t wall_ns = clock_ns() - start_ns;
+  if (options.rate)
+    run_open_loop();
+  else
+    run_closed_loop(0, options.connections, options.duration_ns);
+  uint64_t end_ns = clock_ns();
   usleep(SETTLE_US);
-  size_t pieces = options.piece && !http ? (options.size - 1) / options.piece + 1 : 1;
-  print_figures(replies * pieces, wall_ns, subject_cpu_ns() - cpu_ns);
-  if (options.count_syscalls)
-    printf("syscalls=%" PRIu64 "\n", subject_syscalls() - syscalls);
+  cpu_ns = subject_cpu_ns() - cpu_ns;
+  syscalls_mark();
+  if (options.rate)
+    count_unsent(end_ns);
+  bool in_pieces = options.piece && strcmp(options.workload, "tcp") == 0;
+  size_t pieces = in_pieces ? (options.size - 1) / options.piece + 1 : 1;
+  print_figures(replies * pieces, end_ns - start_ns, cpu_ns);
 }
 
 void run_load(unsigned port, bool spin) {
-  server = (struct sockaddr_in){AF_INET, htons((uint16_t)port), {htonl(INADDR_LOOPBACK)}};
-  http = strcmp(options.workload, "http") == 0 || strcmp(options.workload, "hello") == 0;
-  datagrams = strcmp(options.workload, "udp") == 0;
   spinning = spin;
-  transport = options.epoll_client ? &epoll_transport : &ring_transport;
-  transport->open(options.size + (http ? HEAD_MAX : 0));
+  prctl(PR_SET_TIMERSLACK, 1L); /* or a client that sleeps would send 50 us late */
+  transport = requests_prepare(port);
   connections = allocate(options.connections * sizeof *connections);
   open_connections();
   do
-    exchange(0, options.connections, options.warm_up_ns);
-  while (replies < options.warm_up_count || replies < WARM_UP_REQUESTS * options.connections);
+    run_closed_loop(0, options.connections, options.warm_up_ns);
+  while (replies < options.warm_up_count ||
+         replies < WARM_UP_SENDS * options.connections * options.depth);
   measure_window();
 }

@@ -6,7 +6,6 @@
  */
 #include "measure.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -62,12 +61,16 @@ static void load_server(unsigned port, const struct placement *placement) {
   run_load(port, CPU_COUNT(&shared) == 0);
   subject_kill();
   subject_wait();
+  if (options.count_syscalls)
+    syscalls_print();
 }
 
 int main(int argc, char **argv) {
   if (argc < 3 || argv[1][0] == '-')
     fail("usage: measure PROGRAM WORKLOAD [OPTIONS]");
   parse_options(argc, argv);
+  if (options.rate && !is_served(options.workload))
+    fail("--rate needs a server");
   struct placement placement = place();
   unsigned port = relay(subject_start(argv + 1, &placement.subject));
   if (port) {
@@ -78,6 +81,6 @@ int main(int argc, char **argv) {
   if (WIFSIGNALED(status))
     fail("%s: %s", argv[1], strsignal(WTERMSIG(status)));
   if (options.count_syscalls)
-    printf("syscalls=%" PRIu64 "\n", subject_marked_syscalls());
+    syscalls_print();
   return WEXITSTATUS(status);
 }

@@ -15,9 +15,11 @@ void subject_kill(void);
 /* Of all its threads. */
 uint64_t subject_cpu_ns(void);
 uint64_t subject_resident_bytes(void);
-/* With --count-syscalls: those so far, and those in the window that the subject marked. */
-uint64_t subject_syscalls(void);
-uint64_t subject_marked_syscalls(void);
+
+void syscalls_count(uint64_t number);
+/* Call it at each end of the window. */
+void syscalls_mark(void);
+void syscalls_print(void);
 
 /* Loads the server, and prints the figures. `spin` says that the client has a CPU to itself. */
 void run_load(unsigned port, bool spin);

@@ -8,7 +8,6 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -28,8 +27,6 @@ static struct {
   sem_t started;
   pid_t pid;
   int status;
-  atomic_uint_fast64_t syscalls;
-  uint64_t marks[2]; /* the count at the last two */
 } subject;
 
 static _Noreturn void become_subject(void) {
@@ -51,12 +48,10 @@ static void count_syscall(pid_t thread) {
   syscall(SYS_ptrace, GET_SYSCALL_INFO, thread, sizeof info, &info);
   if (info.op != AT_ENTRY)
     return;
-  if (info.number == SYS_getpriority && info.args[1] == 0) {
-    subject.marks[0] = subject.marks[1];
-    subject.marks[1] = subject.syscalls;
-  } else {
-    subject.syscalls++;
-  }
+  if (info.number == SYS_getpriority && info.args[1] == 0)
+    syscalls_mark();
+  else
+    syscalls_count(info.number);
 }
 
 static void resume(pid_t thread, long stop) {
@@ -124,12 +119,4 @@ uint64_t subject_resident_bytes(void) {
   if (!line)
     fail("the server's memory is unknown");
   return strtoull(line + strlen(key), NULL, 10) * 1024;
-}
-
-uint64_t subject_syscalls(void) {
-  return subject.syscalls;
-}
-
-uint64_t subject_marked_syscalls(void) {
-  return subject.marks[1] - subject.marks[0];
 }

@@ -1,6 +1,7 @@
 /* The load client's transport where there is no io_uring. It costs as much as a fast server. */
 #include "transport.h"
 
+#include <poll.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
 
@@ -35,12 +36,16 @@ static void receive(struct connection *connection) {
   if (result < 0)
     result = -errno;
   if (result != -EAGAIN)
-    load_received(connection, buffer, result, clock_ns());
+    bytes_received(connection, buffer, result, clock_ns());
 }
 
-static bool poll_events(bool sleep) {
+static bool poll_events(uint64_t timeout_ns) {
   struct epoll_event events[EVENTS_MAX];
-  int count = epoll_wait(poller, events, EVENTS_MAX, sleep ? 1000 : 0);
+  struct timespec timeout = {(time_t)(timeout_ns / 1000000000), (long)(timeout_ns % 1000000000)};
+  /* epoll_wait's own timeout is in milliseconds, which is too coarse for an open loop. */
+  int count = epoll_wait(poller, events, EVENTS_MAX, 0);
+  if (count == 0 && timeout_ns && ppoll(&(struct pollfd){poller, POLLIN}, 1, &timeout, NULL) > 0)
+    count = epoll_wait(poller, events, EVENTS_MAX, 0);
   for (int i = 0; i < count; i++) {
     struct connection *connection = events[i].data.ptr;
     if (connection->unsent.iov_len > 0)

@@ -18,7 +18,7 @@ static void open_ring(size_t reply_max) {
 
 /* A multishot receive would keep a closed socket open, so --churn takes single ones. */
 static void keep_receiving(struct connection *connection) {
-  if (connection->under_way && !connection->watched) {
+  if (connection->in_flight > 0 && !connection->watched) {
     ring_receive(connection->fd, !options.churn, (uintptr_t)connection);
     connection->watched = true;
   }
@@ -41,18 +41,19 @@ static void complete(const struct io_uring_cqe *cqe, uint64_t now_ns) {
   unsigned id = cqe->flags >> IORING_CQE_BUFFER_SHIFT;
   connection->watched = cqe->flags & IORING_CQE_F_MORE;
   if (cqe->res != -ENOBUFS)
-    load_received(connection, ring_buffer(id), cqe->res, now_ns);
+    bytes_received(connection, ring_buffer(id), cqe->res, now_ns);
   if (cqe->flags & IORING_CQE_F_BUFFER)
     ring_return_buffer(id);
   keep_receiving(connection);
 }
 
-static bool poll_ring(bool sleep) {
-  struct __kernel_timespec second = {.tv_sec = 1};
+static bool poll_ring(uint64_t timeout_ns) {
+  struct __kernel_timespec timeout = {(long)(timeout_ns / 1000000000),
+                                      (long)(timeout_ns % 1000000000)};
   struct io_uring_cqe *cqe;
   /* io_uring_submit enters the kernel only if there are SQEs, or completions to fetch. */
-  ring_check_enter(sleep ? io_uring_submit_and_wait_timeout(&ring, &cqe, 1, &second, NULL)
-                         : io_uring_submit(&ring));
+  ring_check_enter(timeout_ns ? io_uring_submit_and_wait_timeout(&ring, &cqe, 1, &timeout, NULL)
+                              : io_uring_submit(&ring));
   unsigned count = io_uring_cq_ready(&ring);
   uint64_t now_ns = count ? clock_ns() : 0;
   for (unsigned i = 0; i < count && io_uring_peek_cqe(&ring, &cqe) == 0; i++) {

@@ -1,7 +1,7 @@
 test('launcher', find_program('launcher'), args: gyre_command, depends: drop_in, suite: 'cli', timeout: 300)
 
 if has_benchmarks
-  foreach name : ['bench', 'compare', 'compare-http', 'results', 'subjects']
+  foreach name : ['bench', 'compare', 'compare-http', 'latency', 'results', 'subjects']
     test(name, find_program(name),
       args: [gyre_command, bench_build_dir, reference],
       depends: [drop_in, bench_targets, poll_backend, file_copy], suite: 'cli', timeout: 600,

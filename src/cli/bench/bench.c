@@ -13,6 +13,7 @@ struct request {
   bool full, list, commands, help;
   const char *show;
   char **names;
+  json_t *planned; /* the "name" and "entries" of each chosen workload */
 };
 
 static int print_help(void) {
@@ -22,6 +23,12 @@ static int print_help(void) {
          "  --full                every workload, for longer: about fifteen minutes\n"
          "  --list                list the workloads\n"
          "  --seconds S           the length of one sample\n"
+         "  --rate N,...          offer a server this many requests a second, and time each from\n"
+         "                        when it was due\n"
+         "  --curve               latency against throughput, at rates up to saturation\n"
+         "  --connections N,...   run with each of these numbers of connections,\n"
+         "  --size BYTES,...      message sizes, such as 64,4k,\n"
+         "  --depth N,...         and operations in flight (for a server, on each connection)\n"
          "  --dir FOLDER          where file workloads run (default: /var/tmp)\n"
          "  --node PATH           the Node.js to measure (default: node)\n"
          "  --no-syscalls         leave out the pass that counts syscalls\n"
@@ -42,6 +49,11 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
       {"no-syscalls", no_argument, NULL, 'y'},
       {"commands", no_argument, NULL, 'c'},
       {"show", required_argument, NULL, 'w'},
+      {"connections", required_argument, NULL, '0' + CONNECTIONS},
+      {"size", required_argument, NULL, '0' + SIZE},
+      {"depth", required_argument, NULL, '0' + DEPTH},
+      {"rate", required_argument, NULL, '0' + RATE},
+      {"curve", no_argument, NULL, 'u'},
       TRIAL_OPTIONS,
       {NULL, 0, NULL, 0},
   };
@@ -52,7 +64,10 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
     request->commands |= letter == 'c';
     request->help |= letter == 'h';
     bench->no_syscalls |= letter == 'y';
-    if (letter == 's')
+    bench->sweep.curve |= letter == 'u';
+    if (letter >= '0' && letter < '0' + DIMENSIONS)
+      status = parse_values(&bench->sweep, letter - '0', optarg);
+    else if (letter == 's')
       status = parse_number("--seconds", 0.001, 600, &bench->seconds);
     else if (letter == 'd')
       bench->dir = optarg;
@@ -60,7 +75,7 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
       bench->node = optarg;
     else if (letter == 'w')
       request->show = optarg;
-    else if (!strchr("flchy", letter))
+    else if (!strchr("flchyu", letter))
       status = trial_option(&bench->trial, letter);
   }
   request->names = argv + optind;
@@ -68,18 +83,17 @@ static int parse_options(int argc, char **argv, struct bench *bench, struct requ
 }
 
 static int list_workloads(void) {
-  for (const struct workload *each = catalog; each->name; each++)
-    printf("%-15s %s%s\n", each->name, each->description, each->flags & QUICK ? " (quick)" : "");
+  for (const struct workload *each = catalog; each->name; each++) {
+    printf("%-15s %s%s", each->name, each->description, each->flags & QUICK ? " (quick)" : "");
+    const char *before = " [";
+    for (enum dimension dimension = 0; dimension < DIMENSIONS; dimension++)
+      if (has_dimension(each, dimension)) {
+        printf("%s--%s", before, dimension_names[dimension]);
+        before = " ";
+      }
+    puts(each->family ? "]" : "");
+  }
   return EXIT_SUCCESS;
-}
-
-static json_t *describe(const struct workload *workload) {
-  json_t *figures = json_array();
-  for (size_t i = 0; i < TARGETS_MAX && workload->targets[i].metric; i++)
-    add_target(figures, &workload->targets[i]);
-  return json_pack("{ss ss ss ss* so s[]}", "name", workload->name, "description",
-                   workload->description, "arguments", workload->arguments, "beside",
-                   workload->beside, "figures", figures, "series");
 }
 
 static bool is_chosen(const struct request *request, const char *name, bool quick) {
@@ -101,17 +115,76 @@ static int check_names(const struct request *request, const json_t *workloads) {
   return json_array_size(workloads) ? 0 : complain(EXIT_USAGE, "no workload was chosen");
 }
 
-static int show_stored(struct trial *trial, const struct request *request) {
+/* The first option that asks for a sweep and fits none of these workloads, or NULL. */
+static const char *find_unused_option(const struct sweep *sweep, const json_t *chosen) {
+  for (enum dimension dimension = 0; dimension < DIMENSIONS; dimension++) {
+    bool fits = false;
+    for (const struct workload *each = catalog; each->name; each++)
+      fits |= find_named(chosen, each->name) && has_dimension(each, dimension);
+    if (!fits && sweep->values[dimension].count > 0)
+      return dimension_names[dimension];
+    if (!fits && dimension == RATE && sweep->curve)
+      return "curve";
+  }
+  return NULL;
+}
+
+/* A sweep's name chooses all its points. */
+static int show_stored(struct bench *bench, const struct request *request) {
+  struct trial *trial = &bench->trial;
+  const char *unused = find_unused_option(&bench->sweep, NULL);
+  if (unused)
+    return complain(EXIT_USAGE, "--%s measures, so it cannot go with --show", unused);
   if (is_same_file(request->show, trial->json))
     return complain(EXIT_USAGE, "--show and --json name the same file");
   trial->results = results_load(request->show);
   if (!trial->results)
     return EXIT_FAILURE;
   json_t *workloads = json_object_get(trial->results, "workloads");
-  for (size_t i = json_array_size(workloads); i-- > 0;)
-    if (!is_chosen(request, text_at(json_array_get(workloads, i), "name"), true))
+  json_t *found = json_array();
+  for (size_t i = json_array_size(workloads); i-- > 0;) {
+    const json_t *workload = json_array_get(workloads, i);
+    const char *name = text_at(workload, "name");
+    const char *sweep = is_point(workload) ? text_at(workload, "point_of") : name;
+    if (is_chosen(request, name, true) || is_chosen(request, sweep, true)) {
+      json_array_append_new(found, json_pack("{ss}", "name", name));
+      json_array_append_new(found, json_pack("{ss}", "name", sweep));
+    } else {
       json_array_remove(workloads, i);
-  return trial_end(trial, check_names(request, workloads));
+    }
+  }
+  int status = check_names(request, found);
+  json_decref(found);
+  return trial_end(trial, status);
+}
+
+static int check_sweep(const struct sweep *sweep, const struct request *request) {
+  const char *unused = find_unused_option(sweep, request->planned);
+  if (unused)
+    return complain(EXIT_USAGE,
+                    "--%s fits none of the chosen workloads; `gyre bench --list` shows what each "
+                    "takes%s",
+                    unused, strcmp(unused, "curve") == 0 ? ", and a curve needs --rate there" : "");
+  if (sweep->curve && sweep->values[RATE].count > 0)
+    return complain(EXIT_USAGE, "--curve finds its own rates: give it or --rate, not both");
+  if (sweep->curve && request->commands)
+    return complain(EXIT_USAGE, "--curve measures to find its rates: use --rate with --commands");
+  return 0;
+}
+
+static int plan(const struct bench *bench, const struct request *request, bool *uses_node) {
+  int status = 0;
+  for (const struct workload *each = catalog; !status && each->name; each++)
+    if (is_chosen(request, each->name, each->flags & QUICK)) {
+      json_t *entries = json_array();
+      status = add_entries(&bench->sweep, each, entries);
+      json_array_append_new(request->planned,
+                            json_pack("{ss so}", "name", each->name, "entries", entries));
+      *uses_node |= (each->flags & NODE) != 0;
+    }
+  if (!status)
+    status = check_names(request, request->planned);
+  return status ? status : check_sweep(&bench->sweep, request);
 }
 
 /* A Node.js that was named must work. One that was merely looked for may be missing. */
@@ -131,20 +204,16 @@ static int prepare(struct bench *bench, const struct request *request) {
   if (bench->seconds == 0)
     bench->seconds = quick ? QUICK_S : FULL_S;
   examine_ring(bench);
-  int status = trial_begin(trial, "bench", ~0U);
+  /* A curve takes ten samples for one, and more lines than these would hide each other. */
+  bool few_subjects = bench->sweep.curve && !trial->wanted;
+  int status = trial_begin(trial, "bench", few_subjects ? ON_UV | ON_FAST : ~0U);
   if (status)
     return status;
   json_t *method = json_object_get(trial->results, "method");
   json_object_set_new(method, "seconds", json_real(bench->seconds));
   json_object_set_new(method, "client", json_string(trial->without_ring ? "epoll" : "io_uring"));
-  json_t *workloads = json_object_get(trial->results, "workloads");
   bool uses_node = false;
-  for (const struct workload *each = catalog; each->name; each++)
-    if (is_chosen(request, each->name, each->flags & QUICK)) {
-      json_array_append_new(workloads, describe(each));
-      uses_node |= (each->flags & NODE) != 0;
-    }
-  status = check_names(request, workloads);
+  status = plan(bench, request, &uses_node);
   if (!status)
     status = find_node(bench);
   if (uses_node && bench->node_has_own_libuv)
@@ -155,44 +224,63 @@ static int prepare(struct bench *bench, const struct request *request) {
   return status;
 }
 
-static void skip_for_want_of_node(const struct bench *bench, json_t *entry) {
+static void skip_for_want_of_node(const struct bench *bench, const json_t *entries) {
   char *reason = format_text("%s; name a Node.js with --node", bench->without_node);
-  json_object_set_new(entry, "skipped", json_text(reason));
+  for (size_t i = 0; i < json_array_size(entries); i++)
+    json_object_set_new(json_array_get(entries, i), "skipped", json_text(reason));
   free(reason);
 }
 
-/* The run under way, and how many of its workloads have been started. */
+/* The run in progress. Its results have the workloads that are finished. */
 static const struct trial *unfinished;
-static size_t started;
+static size_t finished, planned;
 
 /* An interrupted run stores nothing, so that it cannot replace the results of a whole one. */
 static void print_finished_part(void) {
-  if (!unfinished || started < 2)
+  if (!unfinished || finished == 0)
     return;
-  json_t *workloads = json_object_get(unfinished->results, "workloads");
-  add_note(unfinished->results, format_text("The run was cut short after %zu of %zu workloads.",
-                                            started - 1, json_array_size(workloads)));
-  while (json_array_size(workloads) >= started)
-    json_array_remove(workloads, started - 1);
+  add_note(unfinished->results,
+           format_text("The run was cut short after %zu of %zu workloads.", finished, planned));
   print_report(unfinished->results, unfinished->markdown);
 }
 
-static void run_chosen(struct bench *bench, bool only_print) {
-  const json_t *workloads = json_object_get(bench->trial.results, "workloads");
-  unfinished = only_print ? NULL : &bench->trial;
+/* `entries` are the closed loops, which have been measured. The curves' points join them. */
+static void run_curves(struct bench *bench, const struct workload *workload, json_t *entries,
+                       const char *progress) {
+  json_t *points = json_array();
+  for (size_t i = 0; i < json_array_size(entries); i++)
+    add_curve_entries(workload, json_array_get(entries, i), points);
+  char *longer = format_text("%s at %zu rates", progress, json_array_size(points));
+  if (json_array_size(points) > 0)
+    run_entries(bench, workload, points, longer);
+  json_array_extend(entries, points);
+  json_decref(points);
+  free(longer);
+}
+
+static void run_workload(struct bench *bench, const struct workload *workload, json_t *entries) {
+  char *progress = format_text("[%zu/%zu] %s", finished + 1, planned, workload->name);
+  if (workload->flags & NODE && bench->without_node)
+    skip_for_want_of_node(bench, entries);
+  else
+    run_entries(bench, workload, entries, progress);
+  if (bench->sweep.curve && has_dimension(workload, RATE))
+    run_curves(bench, workload, entries, progress);
+  json_array_extend(json_object_get(bench->trial.results, "workloads"), entries);
+  finished++;
+  free(progress);
+}
+
+static void run_planned(struct bench *bench, const struct request *request) {
+  unfinished = &bench->trial;
+  planned = json_array_size(request->planned);
   atexit(print_finished_part);
   for (const struct workload *each = catalog; each->name; each++) {
-    json_t *entry = find_named(workloads, each->name);
-    if (!entry)
-      continue;
-    char *progress = format_text("[%zu/%zu] %s", ++started, json_array_size(workloads), each->name);
-    if (only_print)
-      print_commands(bench, each);
-    else if (each->flags & NODE && bench->without_node)
-      skip_for_want_of_node(bench, entry);
-    else
-      run_workload(bench, each, entry, progress);
-    free(progress);
+    json_t *entries = json_object_get(find_named(request->planned, each->name), "entries");
+    if (entries && !request->commands)
+      run_workload(bench, each, entries);
+    for (size_t i = 0; request->commands && i < json_array_size(entries); i++)
+      print_commands(bench, each, json_array_get(entries, i));
   }
   unfinished = NULL;
 }
@@ -208,10 +296,12 @@ int command_bench(int argc, char **argv) {
   if (request.list)
     return list_workloads();
   if (request.show)
-    return show_stored(&bench.trial, &request);
+    return show_stored(&bench, &request);
+  request.planned = json_array();
   status = prepare(&bench, &request);
   if (!status)
-    run_chosen(&bench, request.commands);
+    run_planned(&bench, &request);
+  json_decref(request.planned);
   free(bench.without_node);
   if (request.commands) {
     trial_free(&bench.trial);

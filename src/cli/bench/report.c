@@ -1,12 +1,15 @@
 /* Prints results: where they were measured, a table for each workload, a summary and the targets.
  */
-#include "results.h"
+#include "report.h"
+#include "points.h"
 
 #include "cli.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { SYSCALLS_SHOWN = 6 };
 
 static bool as_markdown;
 
@@ -22,7 +25,7 @@ static int decimals_for(double value) {
   return (value < 99.95) + (value < 9.995);
 }
 
-static void add_value(json_t *row, double value, enum unit unit) {
+void add_value(json_t *row, double value, enum unit unit) {
   static const char *const names[][4] = {
       [PER_SECOND] = {"/s", "k/s", "M/s", "G/s"},
       [NANOSECONDS] = {" ns", " us", " ms", " s"},
@@ -39,7 +42,7 @@ static void add_value(json_t *row, double value, enum unit unit) {
     add_cell(row, "%.*f%s", decimals, value, names[unit][step]);
 }
 
-static void add_ratio(json_t *row, struct ratio ratio) {
+void add_ratio(json_t *row, struct ratio ratio) {
   int decimals = decimals_for(ratio.median);
   const char *verdict = verdict_of(ratio);
   bool better = strcmp(verdict, "better") == 0;
@@ -52,7 +55,7 @@ static void add_ratio(json_t *row, struct ratio ratio) {
              ratio.high, better ? "" : " ", better ? "" : verdict);
 }
 
-static json_t *create_table(const char *const *headings) {
+json_t *create_table(const char *const *headings) {
   json_t *table = json_array();
   json_t *row = add_row(table);
   for (; *headings; headings++)
@@ -89,38 +92,49 @@ static void print_circumstances(const json_t *results) {
       print_line("- ", format_text("%s", json_string_value(json_array_get(notes, i))));
 }
 
+void add_syscall_total(json_t *row, const json_t *series) {
+  const json_t *syscalls = json_object_get(series, "syscalls_per_operation");
+  if (json_is_number(syscalls))
+    add_cell(row, "%.2f", json_number_value(syscalls));
+  else
+    add_cell(row, "%s", "");
+}
+
+void add_comparisons(json_t *row, const json_t *workload, const json_t *series,
+                     const struct metric *metric) {
+  const json_t *baseline = find_series(workload, BASELINE);
+  struct ratio versus =
+      paired_ratio(series, find_series(workload, text_at(series, "versus")), metric);
+  add_ratio(row, paired_ratio(series, series == baseline ? NULL : baseline, metric));
+  add_cell(row, "%s", isnan(versus.median) ? "" : text_at(series, "versus"));
+  add_ratio(row, versus);
+}
+
 /* What each operation cost, whatever the workload is judged by. */
 static void add_costs(json_t *row, const json_t *series) {
-  static const char *const names[] = {"throughput", "cpu", "p50", "p99", "busy"};
+  static const char *const names[] = {"throughput", "cpu", "p50", "p99", "p999", "max", "busy"};
   for (size_t i = 0; i < COUNT_OF(names); i++) {
     const struct metric *metric = find_metric(names[i]);
     add_value(row, median_value(series, metric), metric->unit);
   }
-  const json_t *syscalls = json_object_get(series, "syscalls_per_operation");
-  if (json_is_number(syscalls))
-    add_cell(row, "%.2f", json_number_value(syscalls));
+  add_syscall_total(row, series);
 }
 
 static void print_figure(const json_t *workload, const struct metric *metric, bool with_costs) {
   char *over = format_text("%s over " BASELINE, metric->title);
   bool among_costs = with_costs && metric->divisor;
-  json_t *table =
-      create_table((const char *[]){"subject", over, "over", "ratio", metric->title, "throughput",
-                                    "CPU/op", "p50", "p99", "CPUs busy", "syscalls/op", NULL});
+  json_t *table = create_table((const char *[]){"subject", over, "over", "ratio", metric->title,
+                                                "throughput", "CPU/op", "p50", "p99", "p99.9",
+                                                "max", "CPUs busy", "syscalls/op", NULL});
   free(over);
   const json_t *all = json_object_get(workload, "series");
-  const json_t *baseline = find_series(workload, BASELINE);
   for (size_t i = 0; i < json_array_size(all); i++) {
     const json_t *series = json_array_get(all, i);
     if (isnan(median_value(series, metric)))
       continue;
-    struct ratio versus =
-        paired_ratio(series, find_series(workload, text_at(series, "versus")), metric);
     json_t *row = add_row(table);
     add_cell(row, "%s", text_at(series, "name"));
-    add_ratio(row, paired_ratio(series, series == baseline ? NULL : baseline, metric));
-    add_cell(row, "%s", isnan(versus.median) ? "" : text_at(series, "versus"));
-    add_ratio(row, versus);
+    add_comparisons(row, workload, series, metric);
     add_value(row, among_costs ? NAN : median_value(series, metric), metric->unit);
     if (with_costs)
       add_costs(row, series);
@@ -151,125 +165,101 @@ static void print_growth(const json_t *workload, const json_t *smaller) {
   print_table(table, as_markdown);
 }
 
+/* Removes the most frequent from `counts`, and writes it. False if none is worth showing. */
+static bool write_main_syscall(FILE *line, json_t *counts, const char *separator) {
+  const char *most = NULL;
+  double highest = 0.005;
+  const char *name;
+  json_t *count;
+  json_object_foreach(counts, name, count) {
+    if (json_number_value(count) > highest) {
+      highest = json_number_value(count);
+      most = name;
+    }
+  }
+  if (most)
+    fprintf(line, "%s%s %.2f", separator, most, highest);
+  return most && json_object_del(counts, most) == 0;
+}
+
+static void print_syscalls(const json_t *workload) {
+  json_t *table = create_table((const char *[]){"subject", "main syscalls/op", NULL});
+  const json_t *all = json_object_get(workload, "series");
+  for (size_t i = 0; i < json_array_size(all); i++) {
+    json_t *counts = json_copy(json_object_get(json_array_get(all, i), "syscalls"));
+    if (!counts)
+      continue;
+    struct text line;
+    text_begin(&line);
+    for (int shown = 0; shown < SYSCALLS_SHOWN; shown++)
+      if (!write_main_syscall(line.stream, counts, shown ? ", " : ""))
+        break;
+    json_t *row = add_row(table);
+    add_cell(row, "%s", text_at(json_array_get(all, i), "name"));
+    add_cell(row, "%s", text_end(&line)[0] ? line.bytes : "none");
+    free(line.bytes);
+    json_decref(counts);
+  }
+  print_table(table, as_markdown);
+}
+
+/* A point is named, as it shares its section with others. */
+static void print_trouble(const json_t *workload) {
+  char *where = is_point(workload) ? format_text("%s: ", text_at(workload, "name")) : NULL;
+  if (json_object_get(workload, "skipped"))
+    print_line("\n",
+               format_text("%sskipped: %s", where ? where : "", text_at(workload, "skipped")));
+  const json_t *all = json_object_get(workload, "series");
+  for (size_t i = 0; i < json_array_size(all); i++) {
+    const json_t *series = json_array_get(all, i);
+    if (json_object_get(series, "error"))
+      print_line("\n", format_text("%s%s failed: %s", where ? where : "", text_at(series, "name"),
+                                   text_at(series, "error")));
+  }
+  free(where);
+}
+
 static void print_workload(const json_t *workload, const json_t *workloads) {
   putchar('\n');
   print_line("### ",
              format_text("%s: %s", text_at(workload, "name"), text_at(workload, "description")));
-  if (json_object_get(workload, "skipped"))
-    print_line("\n", format_text("skipped: %s", text_at(workload, "skipped")));
   const json_t *figures = json_object_get(workload, "figures");
-  const json_t *all = json_object_get(workload, "series");
   for (size_t i = 0; i < json_array_size(figures); i++) {
     const struct metric *metric = find_metric(text_at(json_array_get(figures, i), "metric"));
     print_figure(workload, metric, i == 0 && metric->divisor);
   }
+  print_syscalls(workload);
   print_growth(workload, find_named(workloads, text_at(workload, "beside")));
-  for (size_t i = 0; i < json_array_size(all); i++) {
-    const json_t *series = json_array_get(all, i);
-    if (json_object_get(series, "error"))
-      print_line("\n",
-                 format_text("%s failed: %s", text_at(series, "name"), text_at(series, "error")));
-  }
+  print_trouble(workload);
 }
 
-json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend,
-                        bool fast) {
-  bool native = !fast && json_is_true(json_object_get(figure, "native"));
-  char *name = format_text("%s%s%s", native ? "native-" : "", backend, fast ? "-fast" : "");
-  json_t *series = find_series(workload, name);
-  free(name);
-  return series;
+static void print_sweep(const json_t *points) {
+  putchar('\n');
+  print_line("### ", title_of_sweep(points));
+  print_table(tabulate_sweep(points), as_markdown);
+  if (json_array_size(points) == 1)
+    print_syscalls(json_array_get(points, 0));
+  for (size_t i = 0; i < json_array_size(points); i++)
+    print_trouble(json_array_get(points, i));
 }
 
-const char *headline_mark(const json_t *figure, bool fast) {
-  if (fast)
-    return "fast";
-  return json_is_true(json_object_get(figure, "native")) ? "native" : "";
-}
-
-static json_t *add_figure_row(json_t *table, const json_t *workload, const struct metric *metric) {
-  json_t *row = add_row(table);
-  add_cell(row, "%s", text_at(workload, as_markdown ? "description" : "name"));
-  add_cell(row, "%s", metric->title);
-  return row;
-}
-
-static void add_summary_row(json_t *table, const json_t *workload, const json_t *figure,
-                            bool fast) {
-  const struct metric *metric = find_metric(text_at(figure, "metric"));
-  const json_t *baseline = find_series(workload, BASELINE);
-  const json_t *epoll = headline_series(workload, figure, "epoll", fast);
-  const json_t *ring = headline_series(workload, figure, "io_uring", fast);
-  bool skipped = json_object_get(workload, "skipped");
-  if (fast && (skipped || (!epoll && !ring)))
-    return;
-  json_t *row = add_figure_row(table, workload, metric);
-  add_cell(row, "%s", headline_mark(figure, fast));
-  if (skipped) {
-    add_cell(row, "skipped");
-    return;
-  }
-  add_value(row, median_value(baseline, metric), metric->unit);
-  add_ratio(row, paired_ratio(epoll, baseline, metric));
-  add_ratio(row, paired_ratio(ring, baseline, metric));
-  add_ratio(row, paired_ratio(ring, epoll, metric));
-}
-
-/* A target of 1 means "never worse", which only a resolved loss misses. */
-static void add_target_row(json_t *table, const json_t *workload, const struct target *target) {
-  const struct metric *metric = find_metric(target->metric);
-  struct ratio ratio = paired_ratio(find_series(workload, target->subject),
-                                    find_series(workload, target->against), metric);
-  json_t *row = add_figure_row(table, workload, metric);
-  add_cell(row, "%s", target->subject);
-  add_cell(row, "%s", target->against);
-  if (isnan(ratio.median))
-    add_cell(row, "not measured");
-  else
-    add_ratio(row, ratio);
-  const char *outcome = "";
-  if (!isnan(ratio.low))
-    outcome =
-        (target->ratio != 1 ? ratio.median : ratio.high) >= target->ratio ? ": met" : ": MISSED";
-  if (target->ratio != 1)
-    add_cell(row, "%gx%s", target->ratio, outcome);
-  else
-    add_cell(row, "not worse%s", outcome);
-}
-
-/* Frees the table. */
-static void print_section(const char *title, json_t *table) {
-  if (json_array_size(table) > 1) {
-    putchar('\n');
-    print_line("### ", format_text("%s", title));
-  }
-  print_table(table, as_markdown);
+void print_section(const char *title, json_t *table, bool markdown) {
+  if (json_array_size(table) > 1)
+    printf("\n%s%s\n", markdown ? "### " : "", title);
+  print_table(table, markdown);
 }
 
 void print_report(const json_t *results, bool markdown) {
   as_markdown = markdown;
   print_circumstances(results);
-  json_t *summary = create_table((const char *[]){"workload", "judged by", "with", BASELINE,
-                                                  "epoll over " BASELINE, "io_uring over " BASELINE,
-                                                  "io_uring over epoll", NULL});
-  json_t *targets = create_table(
-      (const char *[]){"workload", "judged by", "subject", "over", "ratio", "target", NULL});
   const json_t *workloads = json_object_get(results, "workloads");
-  for (size_t i = 0; i < json_array_size(workloads); i++) {
-    const json_t *workload = json_array_get(workloads, i);
-    const json_t *figures = json_object_get(workload, "figures");
-    print_workload(workload, workloads);
-    for (size_t j = 0; j < json_array_size(figures); j++) {
-      const json_t *figure = json_array_get(figures, j);
-      add_summary_row(summary, workload, figure, false);
-      add_summary_row(summary, workload, figure, true);
-      struct target target;
-      for (size_t k = 0; get_target(figure, k, &target); k++)
-        add_target_row(targets, workload, &target);
-    }
-  }
-  if (json_array_size(workloads) < 2)
-    json_array_clear(summary);
-  print_section("Summary", summary);
-  print_section("Targets", targets);
+  for (size_t i = 0; i < json_array_size(workloads); i++)
+    if (!is_point(json_array_get(workloads, i)))
+      print_workload(json_array_get(workloads, i), workloads);
+  json_t *sweeps = find_sweeps(workloads);
+  for (size_t i = 0; i < json_array_size(sweeps); i++)
+    print_sweep(json_array_get(sweeps, i));
+  json_decref(sweeps);
+  print_summary(results, markdown);
+  print_targets(results, markdown);
 }

@@ -83,12 +83,6 @@ const char *verdict_of(struct ratio ratio);
 /* ---- report.c and chart.c ---- */
 
 void print_report(const json_t *results, bool markdown);
-/* The series of a backend that a figure is about: the drop-in's or the native API's, or with `fast`
- * the drop-in's with that setting. */
-json_t *headline_series(const json_t *workload, const json_t *figure, const char *backend,
-                        bool fast);
-/* Which of those it is: "", "native" or "fast". */
-const char *headline_mark(const json_t *figure, bool fast);
 /* Complains if it fails. */
 bool draw_chart(const json_t *results, const char *path);
 

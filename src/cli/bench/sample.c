@@ -31,13 +31,14 @@ static void add_helper(struct command *command, const char *name) {
 }
 
 static struct command make_command(const struct bench *bench, const struct workload *workload,
-                                   const struct subject *subject, double seconds) {
+                                   const json_t *entry, const struct subject *subject,
+                                   double seconds) {
   struct command command = {0};
   add_helper(&command, "measure");
   if (workload->flags & NODE)
     add_word(&command, bench->node);
   add_helper(&command, workload->flags & NODE ? "node.js" : subject->program);
-  char *arguments = format_text("%s --seconds %g --dir", workload->arguments, seconds);
+  char *arguments = format_text("%s --seconds %g --dir", text_at(entry, "arguments"), seconds);
   for (char *rest = arguments; rest;)
     add_word(&command, strsep(&rest, " "));
   free(arguments);
@@ -70,7 +71,8 @@ static void print_word(const char *prefix, const char *word) {
   fputs(quote, stdout);
 }
 
-void print_commands(const struct bench *bench, const struct workload *workload) {
+void print_commands(const struct bench *bench, const struct workload *workload,
+                    const json_t *entry) {
   for (size_t i = 0; i < bench->trial.subject_count; i++) {
     const struct subject *subject = &bench->trial.subjects[i];
     if (!(subject->kind & workload->subjects))
@@ -79,11 +81,12 @@ void print_commands(const struct bench *bench, const struct workload *workload) 
     char *settings =
         format_text("%s%s%s", shared ? shared : "", shared && subject->settings ? "," : "",
                     subject->settings ? subject->settings : "");
-    printf("# %s on %s\nenv", workload->name, subject->name);
+    printf("# %s on %s\nenv", text_at(entry, "name"), subject->name);
     print_word(" LD_PRELOAD=", subject->library);
     print_word(" GYRE_BACKEND=", subject->backend);
     print_word(" GYRE_OPTIONS=", subject->backend && settings[0] ? settings : NULL);
-    struct command command = make_command(bench, workload, subject, seconds_for(bench, workload));
+    struct command command =
+        make_command(bench, workload, entry, subject, seconds_for(bench, workload));
     for (size_t j = 0; j < command.count; j++)
       print_word(" ", command.words[j]);
     putchar('\n');
@@ -150,9 +153,10 @@ static char *check_run(const struct child *child, const char *backend, const jso
 
 /* Returns the sample, or an object with only "skipped" or "error". */
 static json_t *take_sample(const struct bench *bench, const struct workload *workload,
-                           const struct subject *subject, bool count_syscalls) {
+                           const json_t *entry, const struct subject *subject,
+                           bool count_syscalls) {
   double seconds = fmin(seconds_for(bench, workload), count_syscalls ? COUNTING_S : INFINITY);
-  struct command command = make_command(bench, workload, subject, seconds);
+  struct command command = make_command(bench, workload, entry, subject, seconds);
   if (count_syscalls) {
     add_word(&command, "--count-syscalls");
     /* These would take seconds, and change no count. */
@@ -163,7 +167,7 @@ static json_t *take_sample(const struct bench *bench, const struct workload *wor
   char *report = workload->flags & NODE ? format_text("%s/report", bench->dir) : NULL;
   struct child child = {
       .argv = (const char *const *)command.words, .subject = subject, .report = report};
-  child_run(&child, seconds + GRACE_S);
+  child_run(&child, 2 * seconds + GRACE_S); /* an open loop can take twice its time */
   json_t *sample = json_object();
   const char *backend =
       parse_output(child.output, sample, json_object_get(bench->trial.results, "versions"));
@@ -181,62 +185,89 @@ static json_t *take_sample(const struct bench *bench, const struct workload *wor
   return sample;
 }
 
+/* A subject's name may be a path that is not UTF-8. */
+static json_t *find_series_of(const json_t *entry, const struct subject *subject) {
+  json_t *name = json_text(subject->name);
+  json_t *series = find_series(entry, json_string_value(name));
+  json_decref(name);
+  return series;
+}
+
 static void add_sample(struct bench *bench, const struct workload *workload, json_t *entry,
-                       const struct subject *subject, json_t *series) {
+                       const struct subject *subject) {
+  json_t *series = find_series_of(entry, subject);
   if (json_object_get(entry, "skipped") || json_object_get(series, "error"))
     return;
-  json_t *sample = take_sample(bench, workload, subject, false);
+  json_t *sample = take_sample(bench, workload, entry, subject, false);
   if (json_object_get(sample, "skipped")) {
     json_object_update(entry, sample);
   } else if (json_object_get(sample, "error")) {
     json_object_update(series, sample);
     bench->failures++;
-    complain(0, "%s on %s %s", workload->name, subject->name, text_at(sample, "error"));
+    complain(0, "%s on %s %s", text_at(entry, "name"), subject->name, text_at(sample, "error"));
   } else {
     json_array_append(json_object_get(series, "samples"), sample);
   }
   json_decref(sample);
 }
 
-/* Tracing slows a program many times over, so this pass gives no other figure. */
-static void add_syscalls(struct bench *bench, const struct workload *workload,
-                         const struct subject *subject, json_t *series) {
-  if (bench->no_syscalls || json_object_get(series, "error"))
+static void store_syscalls(json_t *series, const json_t *sample) {
+  double operations = json_number_value(json_object_get(sample, "operations"));
+  json_t *by_kind = json_object();
+  const char *name;
+  json_t *count;
+  json_object_foreach(json_object_get(sample, "syscalls_by_kind"), name, count) {
+    json_object_set_new(by_kind, name, json_real(json_number_value(count) / operations));
+  }
+  double total = json_number_value(json_object_get(sample, "syscalls"));
+  json_object_set_new(series, "syscalls_per_operation", json_real(total / operations));
+  json_object_set_new(series, "syscalls", by_kind);
+}
+
+/* Tracing slows a program many times over, so this pass gives no other figure, and a server could
+ * not keep up with a rate. */
+static void add_syscalls(struct bench *bench, const struct workload *workload, const json_t *entry,
+                         const struct subject *subject) {
+  json_t *series = find_series_of(entry, subject);
+  if (bench->no_syscalls || parameter_of(entry, RATE) > 0 || json_object_get(entry, "skipped") ||
+      json_object_get(series, "error"))
     return;
-  json_t *sample = take_sample(bench, workload, subject, true);
-  const json_t *syscalls = json_object_get(sample, "syscalls");
-  if (syscalls)
-    json_object_set_new(series, "syscalls_per_operation",
-                        json_real(json_number_value(syscalls) /
-                                  json_number_value(json_object_get(sample, "operations"))));
+  json_t *sample = take_sample(bench, workload, entry, subject, true);
+  if (json_object_get(sample, "syscalls"))
+    store_syscalls(series, sample);
   else
     add_note(bench->trial.results,
-             format_text("The syscalls of %s on %s were not counted: %s%s", workload->name,
+             format_text("The syscalls of %s on %s were not counted: %s%s", text_at(entry, "name"),
                          subject->name, text_at(sample, "skipped"), text_at(sample, "error")));
   bench->no_syscalls = json_object_get(sample, "skipped"); /* ptrace is not allowed here */
   json_decref(sample);
 }
 
-void run_workload(struct bench *bench, const struct workload *workload, json_t *entry,
-                  const char *progress) {
+void run_entries(struct bench *bench, const struct workload *workload, const json_t *entries,
+                 const char *progress) {
   const struct trial *trial = &bench->trial;
   const struct subject *subjects[SUBJECTS_MAX];
-  json_t *series[SUBJECTS_MAX];
   size_t count = 0;
   for (size_t i = 0; i < trial->subject_count; i++)
-    if (trial->subjects[i].kind & workload->subjects) {
-      subjects[count] = &trial->subjects[i];
-      series[count++] = add_series(entry, &trial->subjects[i]);
-    }
-  if (count == 0)
-    json_object_set_new(entry, "skipped", json_string("it fits none of the chosen subjects"));
+    if (trial->subjects[i].kind & workload->subjects)
+      subjects[count++] = &trial->subjects[i];
+  size_t index;
+  json_t *entry;
+  json_array_foreach(entries, index, entry) {
+    for (size_t i = 0; i < count; i++)
+      add_series(entry, subjects[i]);
+    if (count == 0)
+      json_object_set_new(entry, "skipped", json_string("it fits none of the chosen subjects"));
+  }
   for (unsigned round = 0; round < trial->rounds; round++) {
     show_progress(trial, progress, round);
-    for (size_t turn = 0; turn < count; turn++) {
-      size_t i = turn_order(round, turn, count);
-      add_sample(bench, workload, entry, subjects[i], series[i]);
+    json_array_foreach(entries, index, entry) {
+      for (size_t turn = 0; turn < count; turn++)
+        add_sample(bench, workload, entry, subjects[turn_order(round, turn, count)]);
     }
   }
-  for (size_t i = 0; i < count && !json_object_get(entry, "skipped"); i++)
-    add_syscalls(bench, workload, subjects[i], series[i]);
+  json_array_foreach(entries, index, entry) {
+    for (size_t i = 0; i < count; i++)
+      add_syscalls(bench, workload, entry, subjects[i]);
+  }
 }

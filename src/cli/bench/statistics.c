@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static const double CONFIDENCE = 0.95;
+static const double CONFIDENCE = 0.95, LEAST_DIFFERENCE = 0.01;
 
 static const struct metric metrics[] = {
     {"throughput", "throughput", "operations", "wall_ns", PER_SECOND},
@@ -125,6 +125,8 @@ struct ratio paired_ratio(const json_t *series, const json_t *other, const struc
 const char *verdict_of(struct ratio ratio) {
   if (isnan(ratio.low))
     return "too few rounds";
+  if (fabs(ratio.median - 1) < LEAST_DIFFERENCE)
+    return "no difference";
   if (ratio.low > 1)
     return "better";
   return ratio.high < 1 ? "worse" : "no difference";
