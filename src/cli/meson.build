@@ -56,6 +56,7 @@ if has_benchmarks
     'bench/text.c',
     'bench/trial.c',
     'compare/compare.c',
+    'compare/describe.c',
     'compare/group.c',
     'compare/http_load.c',
     'compare/http_reply.c',

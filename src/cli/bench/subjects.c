@@ -168,7 +168,7 @@ static int add_named(struct trial *trial, struct subject subject, unsigned kinds
   subject.name = keep(trial, format_text("native-%s", subject.name));
   subject.program = "bench-native";
   subject.kind = ON_NATIVE;
-  subject.versus = "native-epoll";
+  subject.versus = find_subject(trial, "native-epoll") ? "native-epoll" : "epoll";
   return add_gyre(trial, subject);
 }
 

@@ -7,9 +7,6 @@
 #include <string.h>
 #include <unistd.h>
 
-/* Of one CPU. */
-static const double BUSY_CLIENT = 0.9;
-
 /* Frees `fault`. */
 static int check_run(const struct child *program, char *fault) {
   char *wrong_library = check_report(program);
@@ -88,90 +85,48 @@ static int try_subjects(struct comparison *comparison) {
   return status;
 }
 
-static json_t *describe_figures(const struct comparison *comparison) {
-  static const char *const of_a_run[] = {"wall_time", "cpu_time", "switches", "peak_memory", NULL};
-  static const char *const of_requests[] = {"throughput", "cpu", "p50", "p99", "peak_memory", NULL};
-  json_t *figures = json_array();
-  for (const char *const *name = comparison->target.path ? of_requests : of_a_run; *name; name++)
-    json_array_append_new(figures, json_pack("{ss}", "metric", *name));
-  return figures;
+/* A point is one combination of --connections and --rate, and one workload in the results. */
+static size_t count_points(const struct comparison *comparison) {
+  return comparison->sweep.values[CONNECTIONS].count * comparison->sweep.values[RATE].count;
 }
 
-static void describe_load(const struct comparison *comparison, json_t *workload) {
-  json_t *method = json_object_get(comparison->trial.results, "method");
-  if (comparison->load)
-    json_object_set_new(method, "load", json_text(comparison->load));
-  if (!comparison->target.path)
-    return;
-  json_object_set_new(method, "load", json_sprintf("GET %s", comparison->target.path));
-  json_object_set_new(method, "seconds", json_real(comparison->seconds));
-  json_object_set_new(method, "warm_up_seconds", json_real(comparison->warm_up_s));
-  json_t *parameters = json_pack("{si}", "connections", comparison->plan.connections);
-  if (comparison->plan.rate > 0)
-    json_object_set_new(parameters, "rate", json_integer((json_int_t)comparison->plan.rate));
-  json_object_update(method, parameters);
-  json_object_set_new(workload, "parameters", parameters);
+static void choose_point(struct comparison *comparison, size_t point) {
+  const struct values *connections = &comparison->sweep.values[CONNECTIONS];
+  const struct values *rates = &comparison->sweep.values[RATE];
+  comparison->plan.connections = (unsigned)connections->each[point / rates->count];
+  comparison->plan.rate = (unsigned)rates->each[point % rates->count];
 }
 
-static json_t *describe(const struct comparison *comparison) {
-  json_t *command = json_array();
-  char *line = format_text("%s", "");
-  for (const char *const *word = comparison->argv; *word; word++) {
-    json_array_append_new(command, json_text(*word));
-    char *longer = format_text("%s%s%s", line, line[0] ? " " : "", *word);
-    free(line);
-    line = longer;
-  }
-  json_t *workload =
-      json_pack("{ss so so so s[]}", "name", "program", "description", json_text(line), "command",
-                command, "figures", describe_figures(comparison), "series");
-  free(line);
-  describe_load(comparison, workload);
-  json_array_append_new(json_object_get(comparison->trial.results, "workloads"), workload);
-  return workload;
-}
-
-static double sum_of(const json_t *series, const char *field) {
-  const json_t *samples = json_object_get(series, "samples");
-  double sum = 0;
-  for (size_t i = 0; i < json_array_size(samples); i++)
-    sum += json_number_value(json_object_get(json_array_get(samples, i), field));
-  return sum;
-}
-
-/* Says where the figures of --http are not simply the server's. */
-static void add_caveats(json_t *results, const json_t *series) {
-  const char *name = text_at(series, "name");
-  if (sum_of(series, "unsent") > 0)
-    add_note(results, format_text("On %s, the server did not keep up with the rate. Its latencies "
-                                  "are lower bounds.",
-                                  name));
-  if (sum_of(series, "retries") > 0)
-    add_note(results, format_text("On %s, %.0f requests were sent again, as the server closed a "
-                                  "kept connection without a reply.",
-                                  name, sum_of(series, "retries")));
-  if (sum_of(series, "client_cpu_ns") > BUSY_CLIENT * sum_of(series, "wall_ns"))
-    add_note(results, format_text("On %s, the load used a whole CPU, and may have been the limit. "
-                                  "Judge by CPU/op.",
-                                  name));
-}
-
-static int run_rounds(const struct comparison *comparison) {
+static int run_round(const struct comparison *comparison, const json_t *workload, unsigned round) {
   const struct trial *trial = &comparison->trial;
-  json_t *workload = describe(comparison);
-  json_t *series[SUBJECTS_MAX] = {0};
-  for (size_t i = 0; i < trial->subject_count; i++)
-    series[i] = add_series(workload, &trial->subjects[i]);
+  const json_t *series = json_object_get(workload, "series");
+  int status = 0;
+  for (size_t turn = 0; !status && turn < trial->subject_count; turn++) {
+    size_t i = turn_order(round, turn, trial->subject_count);
+    status = run_once(comparison, &trial->subjects[i], json_array_get(series, i));
+  }
+  return status;
+}
+
+/* Each round visits every point, so that drift cannot pass for a trend. */
+static int run_rounds(struct comparison *comparison) {
+  const struct trial *trial = &comparison->trial;
+  json_t *workloads = json_object_get(trial->results, "workloads");
+  size_t points = count_points(comparison);
+  for (size_t point = 0; point < points; point++) {
+    choose_point(comparison, point);
+    json_array_append_new(workloads, describe_comparison(comparison, points > 1));
+  }
   int status = 0;
   for (unsigned round = 0; !status && round < trial->rounds; round++) {
     show_progress(trial, "measuring", round);
-    for (size_t turn = 0; !status && turn < trial->subject_count; turn++) {
-      size_t i = turn_order(round, turn, trial->subject_count);
-      status = run_once(comparison, &trial->subjects[i], series[i]);
+    for (size_t turn = 0; !status && turn < points; turn++) {
+      size_t point = turn_order(round, turn, points);
+      choose_point(comparison, point);
+      status = run_round(comparison, json_array_get(workloads, point), round);
     }
   }
-  for (size_t i = 0; i < trial->subject_count; i++)
-    add_caveats(trial->results, series[i]);
+  add_caveats(trial->results);
   return status;
 }
 
@@ -185,6 +140,7 @@ static int compare(struct comparison *comparison) {
   if (!scratch)
     return EXIT_FAILURE;
   comparison->report = keep(&comparison->trial, format_text("%s/report", scratch));
+  choose_point(comparison, 0);
   status = try_subjects(comparison);
   return status ? status : run_rounds(comparison);
 }

@@ -4,7 +4,7 @@
 
 #include "http.h"
 
-#include "bench/trial.h"
+#include "bench/catalog.h"
 
 /* The shell commands around a run, in their order. Only a server starts between the first two. */
 enum hook { HOOK_PREPARE, HOOK_BEFORE, HOOK_AFTER, HOOK_COUNT };
@@ -20,12 +20,19 @@ struct comparison {
 
   /* Of --http. Without it, the target has no path. */
   struct http_target target;
-  struct http_plan plan;
+  struct sweep sweep;    /* connections and rates, at least one of each. Rate 0 is a closed loop. */
+  struct http_plan plan; /* of the next run */
   double seconds, warm_up_s;
 };
 
 /* options.c. 0, or it complains and gives an exit status. After --help, `argv` is NULL. */
 int read_comparison(int argc, char **argv, struct comparison *comparison);
+
+/* describe.c. A new workload for the current plan, with an empty series for each subject. It also
+ * records the load in the results' method. */
+json_t *describe_comparison(const struct comparison *comparison, bool is_one_of_several);
+/* Adds notes where the figures of --http are not simply the server's. */
+void add_caveats(json_t *results);
 
 /* sample.c. Runs the program once, with its hooks and its load, and fills in `sample`. Returns
  * NULL, or what went wrong. */

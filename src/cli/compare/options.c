@@ -29,10 +29,11 @@ static void print_help(void) {
          "For a server:\n"
          "  --http URL            send it GET requests, and report requests a second, latency\n"
          "                        and CPU per request; a loopback URL, or a path such as /\n"
-         "  --connections N       of --http (default: %d)\n"
+         "  --connections N,...   of --http (default: %d)\n"
          "  --seconds S           the measured time of --http in each run (default: %d)\n"
          "  --warm-up S           the time before it (default: %d)\n"
-         "  --rate N              send N requests a second, however fast the replies come\n"
+         "  --rate N,...          send N requests a second, however fast the replies come;\n"
+         "                        several rates give a latency curve\n"
          "  --load 'COMMAND'      instead of --http: measure it while this shell command runs\n"
          "  --port N              start the load once this port is open (default: any)\n\n"
          "Shared with gyre bench:\n"
@@ -48,6 +49,19 @@ static int set_target(struct http_target *target) {
   int status = fault ? complain(EXIT_USAGE, "--http is \"%s\", but %s", optarg, fault) : 0;
   free(fault);
   return status;
+}
+
+static int set_values(struct sweep *sweep, enum dimension dimension, unsigned max) {
+  int status = parse_values(sweep, dimension, optarg);
+  const struct values *values = &sweep->values[dimension];
+  if (status || values->each[values->count - 1] <= max)
+    return status;
+  return complain(EXIT_USAGE, "--%s can be at most %u", dimension_names[dimension], max);
+}
+
+static void set_default(struct values *values, uint64_t value) {
+  if (values->count == 0)
+    values->each[values->count++] = value;
 }
 
 static int take_option(struct comparison *comparison, int letter) {
@@ -73,9 +87,9 @@ static int take_option(struct comparison *comparison, int letter) {
   case 'u':
     return set_target(&comparison->target);
   case 'c':
-    return parse_count("--connections", CONNECTIONS_MAX, &comparison->plan.connections);
+    return set_values(&comparison->sweep, CONNECTIONS, CONNECTIONS_MAX);
   case 'r':
-    return parse_count("--rate", RATE_MAX, &comparison->plan.rate);
+    return set_values(&comparison->sweep, RATE, RATE_MAX);
   case 's':
     return parse_number("--seconds", 0.001, 600, &comparison->seconds);
   case 'w':
@@ -118,7 +132,7 @@ int read_comparison(int argc, char **argv, struct comparison *comparison) {
   *comparison = (struct comparison){
       .trial.rounds = DEFAULT_ROUNDS,
       .limit_s = DEFAULT_LIMIT_S,
-      .plan = {.connections = DEFAULT_CONNECTIONS, .limit_s = DEFAULT_REPLY_LIMIT_S},
+      .plan.limit_s = DEFAULT_REPLY_LIMIT_S,
       .seconds = DEFAULT_SECONDS,
       .warm_up_s = DEFAULT_WARM_UP_S,
   };
@@ -136,5 +150,7 @@ int read_comparison(int argc, char **argv, struct comparison *comparison) {
   if (optind == argc)
     return complain(EXIT_USAGE, "no program to compare; --help shows the usage");
   comparison->argv = (const char *const *)argv + optind;
+  set_default(&comparison->sweep.values[CONNECTIONS], DEFAULT_CONNECTIONS);
+  set_default(&comparison->sweep.values[RATE], 0);
   return check_load(comparison, shapes_requests);
 }

@@ -126,8 +126,10 @@ static char *measure_requests(const struct comparison *comparison, struct http_c
   record_usage(sample, tally.wall_ns, before, group_usage(server));
   set_number(sample, "client_cpu_ns", client_cpu_ns);
   set_number(sample, "retries", tally.retries);
-  if (comparison->plan.rate > 0)
+  if (comparison->plan.rate > 0) {
+    set_number(sample, "offered", tally.replies + tally.unsent);
     set_number(sample, "unsent", tally.unsent);
+  }
   record_latencies(sample, &tally.latencies);
   return NULL;
 }
