@@ -145,8 +145,9 @@ static void write_linear_axis(FILE *script, char axis, double max, enum unit uni
 static void write_logarithmic_y(FILE *script, struct range range, enum unit unit) {
   int first = step_below(range.min);
   int last = step_below(range.max) + 1;
-  fprintf(script, "set yrange [%g:%g]; set logscale y; set ytics ('' 1e-9)\n", round_number(first),
-          round_number(last));
+  /* A little wider, or rounding drops the tics at the ends. */
+  fprintf(script, "set yrange [%g:%g]; set logscale y; set ytics ('' 1e-9)\n",
+          round_number(first) * 0.999, round_number(last) * 1.001);
   for (int step = first; step <= last; step++)
     if (last - first < 12 || step % 3 == 0)
       add_tic(script, 'y', round_number(step), unit);

@@ -5,6 +5,7 @@
 
 #include <gyre.h>
 
+#include <ctype.h>
 #include <errno.h>
 #include <math.h>
 #include <sched.h>
@@ -174,6 +175,21 @@ static void add_ratios(const json_t *workload, json_t *figure) {
   json_object_set_new(figure, "over_libuv", ratios);
 }
 
+/* With a line for each number, histograms would make the file four times as large. Only a key can
+ * match, as a string has no newline. */
+static void put_histograms_on_one_line(char *text) {
+  static const char key[] = "\"histogram\": [\n";
+  char *kept = text;
+  const char *end = text; /* of the histogram that is being copied */
+  for (const char *at = text; *at; at++) {
+    if (*at == '"' && strncmp(at, key, strlen(key)) == 0)
+      end = at + strlen(key) + strspn(at + strlen(key), "0123456789[], \n");
+    if (at >= end || !isspace((unsigned char)*at))
+      *kept++ = *at;
+  }
+  *kept = '\0';
+}
+
 bool results_save(json_t *results, const char *path) {
   const json_t *workloads = json_object_get(results, "workloads");
   for (size_t i = 0; i < json_array_size(workloads); i++) {
@@ -183,6 +199,8 @@ bool results_save(json_t *results, const char *path) {
       add_ratios(workload, json_array_get(figures, j));
   }
   char *text = json_dumps(results, JSON_INDENT(1) | JSON_REAL_PRECISION(STORED_DIGITS));
+  if (text)
+    put_histograms_on_one_line(text);
   bool saved = text ? write_output(path, text) : complain(false, "out of memory");
   free(text);
   return saved;

@@ -1,6 +1,6 @@
 /*
  * The results of `gyre bench` and `gyre compare`. In memory they are the JSON tree that is stored,
- * which docs/benchmarking.md describes. Every figure is worked out from the raw samples in it.
+ * which docs/results.md describes. Every figure is worked out from the raw samples in it.
  */
 #ifndef GYRE_CLI_RESULTS_H
 #define GYRE_CLI_RESULTS_H
