@@ -18,12 +18,13 @@ struct simulated_fd {
   int socket_type; /* 0 for any other file */
   int reported;    /* events that the backend has reported and the loop has yet to deliver */
 
-  bool is_ip, is_connected;
+  bool is_ip, is_connected, has_sought_peer;
   bool is_inside; /* nothing beyond this process is expected to make it ready */
   bool is_full;   /* its peer has a window's worth of bytes to read */
-  bool owes_ack;  /* it has been read in this turn */
+  bool may_lag;   /* it has been read, or sent to, since the last poll */
   struct endpoint local, remote;
   int peer_fd; /* the other end of a TCP connection, or -1 */
+  ino_t peer_inode;
   uint64_t sent_bytes;
 };
 
@@ -40,8 +41,8 @@ static inline bool is_tcp(const struct simulated_fd *file) {
 /* simulated_files.c */
 /* Brings the fd's entry up to date. NULL if the fd is closed, or without memory. */
 struct simulated_fd *simulated_fd_open(gyre_loop *loop, int fd);
-/* The other end of a TCP connection, if this loop has met it and it is still open. */
-int simulated_peer_fd(const gyre_loop *loop, const struct simulated_fd *file);
+/* The other end of a TCP connection, if it is known and still open; else -1. */
+int simulated_peer_fd(const struct simulated_fd *file);
 bool simulated_fd_is_inside(const gyre_loop *loop, struct simulated_fd *file);
 bool watches_outside_fd(gyre_loop *loop);
 
@@ -52,7 +53,7 @@ uint32_t simulated_interest(gyre_loop *loop, int fd, uint32_t events);
 bool simulated_report(gyre_loop *loop, int fd, int events);
 /* Delivers the reports in an order that no backend has a say in. False if there were none. */
 bool simulated_deliver(gyre_loop *loop);
-/* Has every fd watched afresh, for all of its events. */
+/* Watches afresh whatever the simulation has held back. */
 void fds_leave_simulation(gyre_loop *loop);
 
 /* simulated_sockets.c */

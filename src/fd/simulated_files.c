@@ -13,23 +13,30 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bool is_same_file(int fd, const struct simulated_fd *file) {
+/* 0 if the fd is not of that type. Each socket, and each pipe, has a number of its own. */
+static ino_t inode_of(int fd, mode_t type) {
   struct stat about;
-  return fstat(fd, &about) == 0 && about.st_ino == file->inode && about.st_dev == file->device;
+  return fstat(fd, &about) == 0 && (about.st_mode & S_IFMT) == type ? about.st_ino : 0;
 }
 
-static bool has_other_end_of_pipe(int fd, const struct simulated_fd *file) {
+/* The fd of this process that is the file's other end, or -1. */
+static int find_other_end(const struct simulated_fd *file, int fd,
+                          bool (*is_other_end)(const struct simulated_fd *, int fd, int other)) {
   DIR *fds = opendir("/proc/self/fd");
   if (!fds)
-    return false;
-  int mode = fcntl(fd, F_GETFL) & O_ACCMODE;
-  bool found = false;
-  for (const struct dirent *entry; !found && (entry = readdir(fds));) {
-    int other = entry->d_name[0] == '.' ? fd : (int)strtol(entry->d_name, NULL, 10);
-    found = is_same_file(other, file) && (fcntl(other, F_GETFL) & O_ACCMODE) != mode;
+    return -1;
+  int found = -1;
+  for (const struct dirent *entry; found < 0 && (entry = readdir(fds));) {
+    int other = (int)strtol(entry->d_name, NULL, 10);
+    found = entry->d_name[0] != '.' && is_other_end(file, fd, other) ? other : -1;
   }
   closedir(fds);
   return found;
+}
+
+static bool is_other_end_of_pipe(const struct simulated_fd *file, int fd, int other) {
+  return inode_of(other, S_IFIFO) == file->inode &&
+         ((fcntl(other, F_GETFL) ^ fcntl(fd, F_GETFL)) & O_ACCMODE);
 }
 
 /* Like a listener, it expects no one in particular. */
@@ -61,6 +68,11 @@ static bool is_same_endpoint(const struct endpoint *a, const struct endpoint *b)
   return a->port == b->port && IN6_ARE_ADDR_EQUAL(&a->address, &b->address);
 }
 
+static bool are_joined(const struct simulated_fd *file, const struct simulated_fd *peer) {
+  return peer->is_connected && is_same_endpoint(&peer->local, &file->remote) &&
+         is_same_endpoint(&peer->remote, &file->local);
+}
+
 static bool leads_to_this_machine(const struct simulated_fd *file) {
   const struct in6_addr *remote = &file->remote.address;
   return IN6_ARE_ADDR_EQUAL(remote, &file->local.address) ||
@@ -71,27 +83,39 @@ static void join_to_peer(gyre_loop *loop, int fd, struct simulated_fd *file) {
   struct simulated_fds *all = &loop->fds.simulated;
   for (size_t other = 0; other < all->count; other++) {
     struct simulated_fd *peer = &all->files[other];
-    if (is_tcp(peer) && peer->is_connected && is_same_endpoint(&peer->local, &file->remote) &&
-        is_same_endpoint(&peer->remote, &file->local)) {
+    if (is_tcp(peer) && are_joined(file, peer)) {
       file->peer_fd = (int)other;
+      file->peer_inode = peer->inode;
       peer->peer_fd = fd;
+      peer->peer_inode = file->inode;
       file->is_inside = peer->is_inside = true;
     }
   }
 }
 
-static void examine_ip_socket(gyre_loop *loop, int fd, struct simulated_fd *file) {
+static void read_endpoints(int fd, struct simulated_fd *file) {
   union socket_address local = {0}, remote = {0};
   getsockname(fd, &local.any, &(socklen_t){sizeof local});
   file->is_connected = getpeername(fd, &remote.any, &(socklen_t){sizeof remote}) == 0;
   file->local = endpoint_of(&local);
   file->remote = endpoint_of(&remote);
+}
+
+static bool is_other_end_of_socket(const struct simulated_fd *file, int fd, int other) {
+  (void)fd;
+  struct simulated_fd peer;
+  read_endpoints(other, &peer);
+  return socket_option(other, SO_TYPE) == file->socket_type && are_joined(file, &peer);
+}
+
+static void examine_ip_socket(gyre_loop *loop, int fd, struct simulated_fd *file) {
+  read_endpoints(fd, file);
   file->is_inside = !file->is_connected && (!is_tcp(file) || socket_option(fd, SO_ACCEPTCONN));
-  if (!is_tcp(file) || !file->is_connected || !leads_to_this_machine(file))
-    return;
-  /* Other algorithms pace their segments by the real clock. */
-  setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
-  join_to_peer(loop, fd, file);
+  /* BBR paces segments by the real clock, and for good once the connection has been made. */
+  if (is_tcp(file) && !file->is_connected)
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
+  else if (is_tcp(file) && leads_to_this_machine(file))
+    join_to_peer(loop, fd, file);
 }
 
 static void examine_socket(gyre_loop *loop, int fd, struct simulated_fd *file) {
@@ -127,37 +151,40 @@ struct simulated_fd *simulated_fd_open(gyre_loop *loop, int fd) {
   if (file->type == S_IFSOCK && !(is_tcp(file) && file->is_connected))
     examine_socket(loop, fd, file);
   else if (file->type == S_IFIFO && is_new)
-    file->is_inside = has_other_end_of_pipe(fd, file);
+    file->is_inside = find_other_end(file, fd, is_other_end_of_pipe) >= 0;
   else if (file->type != S_IFSOCK && file->type != S_IFIFO && file->type != S_IFCHR)
     file->is_inside = is_inotify(fd);
   return file;
 }
 
-int simulated_peer_fd(const gyre_loop *loop, const struct simulated_fd *file) {
-  const struct simulated_fd *peer =
-      file->peer_fd < 0 ? NULL : &loop->fds.simulated.files[file->peer_fd];
-  return peer && peer->is_connected && is_same_endpoint(&peer->local, &file->remote) &&
-                 is_same_file(file->peer_fd, peer)
-             ? file->peer_fd
-             : -1;
+int simulated_peer_fd(const struct simulated_fd *file) {
+  return file->peer_fd >= 0 && inode_of(file->peer_fd, S_IFSOCK) == file->peer_inode ? file->peer_fd
+                                                                                     : -1;
 }
 
 /* For a connection that has yet to be accepted or used, and for a connected datagram socket. */
 static bool leads_to_own_port(const gyre_loop *loop, const struct simulated_fd *file) {
   const struct simulated_fds *all = &loop->fds.simulated;
-  if (!file->is_connected || !leads_to_this_machine(file))
-    return false;
   for (size_t fd = 0; fd < all->count; fd++) {
     const struct simulated_fd *other = &all->files[fd];
     if (other->is_ip && other->socket_type == file->socket_type &&
-        other->local.port == file->remote.port && is_same_file((int)fd, other))
+        other->local.port == file->remote.port && inode_of((int)fd, S_IFSOCK) == other->inode)
       return true;
   }
   return false;
 }
 
 bool simulated_fd_is_inside(const gyre_loop *loop, struct simulated_fd *file) {
-  return file->is_inside = file->is_inside || leads_to_own_port(loop, file);
+  if (file->is_inside || !file->is_connected || !leads_to_this_machine(file))
+    return file->is_inside;
+  file->is_inside = leads_to_own_port(loop, file);
+  if (!file->is_inside && !file->has_sought_peer) { /* the loop may never see the other end */
+    file->has_sought_peer = true;
+    file->peer_fd = find_other_end(file, -1, is_other_end_of_socket);
+    file->peer_inode = inode_of(file->peer_fd, S_IFSOCK);
+    file->is_inside = file->peer_fd >= 0;
+  }
+  return file->is_inside;
 }
 
 bool watches_outside_fd(gyre_loop *loop) {

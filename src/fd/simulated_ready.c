@@ -59,8 +59,9 @@ bool simulated_deliver(gyre_loop *loop) {
 }
 
 void fds_leave_simulation(gyre_loop *loop) {
-  for (size_t fd = 0; fd < loop->fds.count; fd++)
-    if (loop->fds.entries[fd].armed) {
+  const struct simulated_fds *all = &loop->fds.simulated;
+  for (size_t fd = 0; fd < all->count; fd++)
+    if (all->files[fd].is_full || all->files[fd].reported) {
       loop->fds.entries[fd].flags |= FD_REARM;
       fd_mark_dirty(loop, (int)fd);
     }

@@ -13,7 +13,7 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
-enum { WINDOW_BYTES = 512 << 10, READ_BITS = 16, SEND_BITS = 19 };
+enum { WINDOW_BYTES = 512 << 10, READ_BITS = 16, SEND_BITS = 19, ARRIVAL_MS = 1000 };
 
 static size_t queued_bytes(int fd, unsigned queue) {
   int count = 0;
@@ -24,11 +24,22 @@ static void send_ack(int fd) {
   setsockopt(fd, IPPROTO_TCP, TCP_QUICKACK, &(int){1}, sizeof(int));
 }
 
+/* Whether there is a byte to read, once TCP has sent what it had been holding back. */
+static bool let_bytes_arrive(int fd, const struct simulated_fd *file) {
+  send_ack(fd);
+  if (queued_bytes(fd, FIONREAD) > 0)
+    return true;
+  int peer_fd = simulated_peer_fd(file);
+  if (peer_fd >= 0 && queued_bytes(peer_fd, SIOCOUTQNSD) > 0)
+    poll(&(struct pollfd){fd, POLLIN, 0}, 1, ARRIVAL_MS);
+  return queued_bytes(fd, FIONREAD) > 0;
+}
+
 /* A peer that this loop has never used has read nothing, unless the kernel's queues say otherwise.
  */
-static size_t unread_bytes(const gyre_loop *loop, int fd, const struct simulated_fd *file) {
+static size_t unread_bytes(int fd, const struct simulated_fd *file) {
   size_t unsent = queued_bytes(fd, SIOCOUTQNSD);
-  int peer_fd = simulated_peer_fd(loop, file);
+  int peer_fd = simulated_peer_fd(file);
   if (peer_fd >= 0)
     return unsent + queued_bytes(peer_fd, FIONREAD);
   return unsent > 0 ? file->sent_bytes : 0;
@@ -44,12 +55,12 @@ size_t simulated_limit(gyre_loop *loop, int fd, size_t length, int direction) {
     return length;
   size_t least = direction == GYRE_IN && file->is_ip ? 1 : WHOLE_BYTES;
   size_t limit = length;
-  file->owes_ack |= direction == GYRE_IN && is_tcp(file);
+  file->may_lag |= direction == GYRE_IN && is_tcp(file);
   if (length > least && draw(&simulation.lengths, 2))
     limit =
         least + draw_any_scale(&simulation.lengths, direction == GYRE_IN ? READ_BITS : SEND_BITS);
   if (direction == GYRE_OUT && limit > least && has_window(loop, file)) {
-    size_t unread = unread_bytes(loop, fd, file);
+    size_t unread = unread_bytes(fd, file);
     size_t room = unread < WINDOW_BYTES - least ? WINDOW_BYTES - unread : least;
     limit = limit < room ? limit : room;
   }
@@ -70,7 +81,7 @@ int simulated_send_error(gyre_loop *loop, int fd, bool may_block) {
   if (!file)
     return 0;
   /* The kernel knows of a broken connection before we do. */
-  if (!may_block && has_window(loop, file) && unread_bytes(loop, fd, file) >= WINDOW_BYTES &&
+  if (!may_block && has_window(loop, file) && unread_bytes(fd, file) >= WINDOW_BYTES &&
       !(poll_now(fd, 0) & (POLLERR | POLLHUP)) && fd_reserve(loop, fd) == 0) {
     file->is_full = true;
     fd_mark_dirty(loop, fd);
@@ -80,8 +91,13 @@ int simulated_send_error(gyre_loop *loop, int fd, bool may_block) {
 }
 
 void simulated_count_sent(gyre_loop *loop, int fd, ssize_t result) {
-  if (result > 0 && (size_t)fd < loop->fds.simulated.count)
-    loop->fds.simulated.files[fd].sent_bytes += (uint64_t)result;
+  const struct simulated_fds *all = &loop->fds.simulated;
+  if (result <= 0 || (size_t)fd >= all->count)
+    return;
+  all->files[fd].sent_bytes += (uint64_t)result;
+  size_t peer_fd = (size_t)all->files[fd].peer_fd;
+  if (peer_fd < all->count && is_tcp(&all->files[peer_fd]))
+    all->files[peer_fd].may_lag = true;
 }
 
 ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
@@ -93,12 +109,10 @@ ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int
     send_ack(fd);
   ssize_t total = flags == GYRE_ANY_FD ? RETRY_SYSCALL(read(fd, buffer, length))
                                        : RETRY_SYSCALL(recv(fd, buffer, length, flags));
-  for (ssize_t got = total; acks && got > 0;) {
-    send_ack(fd);
-    /* A read that found nothing would take an error that belongs to the next call. */
-    got = (size_t)total < length && queued_bytes(fd, FIONREAD) > 0
-              ? recv(fd, (char *)buffer + total, length - (size_t)total, MSG_DONTWAIT)
-              : 0;
+  /* A read that found nothing would take an error that belongs to the next call. */
+  for (ssize_t got = total;
+       acks && got > 0 && let_bytes_arrive(fd, file) && (size_t)total < length;) {
+    got = recv(fd, (char *)buffer + total, length - (size_t)total, MSG_DONTWAIT);
     total += got > 0 ? got : 0;
   }
   return total;
@@ -106,13 +120,12 @@ ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int
 
 void simulated_sockets_settle(gyre_loop *loop) {
   const struct simulated_fds *all = &loop->fds.simulated;
-  for (size_t fd = 0; fd < all->count; fd++)
-    if (all->files[fd].owes_ack && simulated_fd_open(loop, (int)fd) && all->files[fd].owes_ack)
-      send_ack((int)fd);
   for (size_t fd = 0; fd < all->count; fd++) {
     struct simulated_fd *file = &all->files[fd];
-    file->owes_ack = false;
-    if (file->is_full && unread_bytes(loop, (int)fd, file) <= WINDOW_BYTES / 2) {
+    if (file->may_lag && simulated_fd_open(loop, (int)fd) && file->may_lag)
+      let_bytes_arrive((int)fd, file);
+    file->may_lag = false;
+    if (file->is_full && unread_bytes((int)fd, file) <= WINDOW_BYTES / 2) {
       file->is_full = false;
       loop->fds.entries[fd].flags |= FD_REARM;
       fd_mark_dirty(loop, (int)fd);

@@ -29,6 +29,8 @@ void fd_mark_dirty(gyre_loop *loop, int fd) {
   struct fd_entry *entry = &loop->fds.entries[fd];
   if (entry->flags & FD_DIRTY)
     return;
+  if (is_simulated(loop)) /* now, as a connect to a new listener may come before the flush */
+    simulated_fd_open(loop, fd);
   entry->flags |= FD_DIRTY;
   entry->next_dirty = -1;
   if (loop->fds.first_dirty < 0)

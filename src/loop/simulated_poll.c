@@ -66,36 +66,47 @@ static uint64_t next_timer_ns(gyre_loop *loop) {
 
 /* A wait that runs out ends exactly at `end_ns`, so it leaves the same clock as a jump. */
 static int wait_in_real_time(gyre_loop *loop, uint64_t end_ns) {
-  uint64_t span_ns = end_ns - simulation.now_ns;
-  if (loop->run.simulated.threads_are_busy && span_ns > BUSY_THREADS_LOOK_NS)
-    span_ns = BUSY_THREADS_LOOK_NS;
+  uint64_t from_ns = simulation.now_ns;
+  uint64_t limit_ns = loop->run.simulated.threads_are_busy ? BUSY_THREADS_LOOK_NS : LONGEST_WAIT_NS;
+  uint64_t span_ns = end_ns - from_ns < limit_ns ? end_ns - from_ns : limit_ns;
   uint64_t began_ns = real_clock_ns();
-  live_switch(&loop->observe.live, WATCH_WAITING, began_ns);
-  int error =
-      sleep_in_backend(loop, (int64_t)(span_ns < LONGEST_WAIT_NS ? span_ns : LONGEST_WAIT_NS));
-  uint64_t ended_ns = real_clock_ns();
-  live_switch(&loop->observe.live, WATCH_RUNNING, ended_ns);
-  simulation_advance_to(simulation.now_ns +
-                        (ended_ns - began_ns < span_ns ? ended_ns - began_ns : span_ns));
+  if (loop->observe.measures_idle)
+    observe_toggle_idle(loop);
+  int error = sleep_in_backend(loop, (int64_t)span_ns);
+  if (loop->observe.measures_idle)
+    observe_toggle_idle(loop);
+  uint64_t waited_ns = real_clock_ns() - began_ns;
+  simulation_advance_to(from_ns + (waited_ns < span_ns ? waited_ns : span_ns));
   return error;
+}
+
+static void jump(gyre_loop *loop, uint64_t end_ns) {
+  if (loop->observe.measures_idle)
+    observe_add_idle(loop, end_ns - simulation.now_ns);
+  simulation_advance_to(end_ns);
 }
 
 static int pass_time(gyre_loop *loop, uint64_t next_job_ns) {
   uint64_t began_ns = simulation.now_ns;
   uint64_t end_ns = next_timer_ns(loop);
   end_ns = next_job_ns < end_ns ? next_job_ns : end_ns;
-  if (UNLIKELY(loop->fds.first_dirty >= 0) && end_ns - began_ns > RETRY_NS)
+  if (end_ns <= began_ns) /* reading the clock has moved it */
+    return 0;
+  if (loop->fds.first_dirty >= 0 && end_ns - began_ns > RETRY_NS)
     end_ns = began_ns + RETRY_NS;
+  if (is_observed(loop))
+    observe_wait(loop, end_ns > LAST_JUMP_NS ? -1 : (int64_t)(end_ns - began_ns), true);
+  live_switch(&loop->observe.live, WATCH_WAITING, real_clock_ns());
   int error = 0;
   if (end_ns > LAST_JUMP_NS || expects_outside_event(loop, next_job_ns != UINT64_MAX))
     error = wait_in_real_time(loop, end_ns);
   else
-    simulation_advance_to(end_ns);
+    jump(loop, end_ns);
+  live_switch(&loop->observe.live, WATCH_RUNNING, update_time(loop));
+  if (is_observed(loop))
+    observe_wait_end(loop);
   loop->time.waited_ns += simulation.now_ns - began_ns;
-  if (loop->observe.measures_idle)
-    observe_add_idle(loop, simulation.now_ns - began_ns);
   loop->run.simulated.still_turns = 0;
-  update_time(loop);
   return error;
 }
 
@@ -126,8 +137,9 @@ static void end_turn(gyre_loop *loop, bool mode_waits, bool holds_jobs) {
 
 /* ---- The wait ---- */
 
-/* Collects what is ready now. An operation that moved some bytes may have made more fds ready. */
-static int collect(gyre_loop *loop) {
+/* Collects what is ready now. An operation that moved some bytes may have made more fds ready, and
+ * the clock must not jump past those. */
+static int collect(gyre_loop *loop, bool may_wait) {
   bool goes_on;
   do {
     loop->backend.redo_wait = false;
@@ -138,7 +150,7 @@ static int collect(gyre_loop *loop) {
     int error = look_at_backend(loop);
     if (error && (error = recover_backend(loop, error)))
       return error;
-    goes_on = simulated_deliver(loop) && loop->fds.first_dirty >= 0 && !has_ready(loop);
+    goes_on = simulated_deliver(loop) && may_wait && loop->fds.first_dirty >= 0 && !has_ready(loop);
   } while (goes_on || loop->backend.redo_wait);
   if (atomic_load(&loop->thread.mailbox.has_mail))
     asyncs_collect(loop);
@@ -150,7 +162,7 @@ int simulated_gather(gyre_loop *loop, bool mode_waits) {
   bool slept = false;
   for (;; slept = true) {
     held_jobs_advance();
-    int error = collect(loop);
+    int error = collect(loop, may_wait);
     if (error)
       return error;
     uint64_t next_job_ns = held_jobs_next_ns(); /* the flush may have submitted some */
@@ -166,9 +178,9 @@ int simulated_gather(gyre_loop *loop, bool mode_waits) {
 
 void simulated_run_begins(gyre_loop *loop) {
   if (!is_simulated_thread()) {
-    simulation_leave(loop);
     held_jobs_release(loop);
     fds_leave_simulation(loop);
+    simulation_leave(loop);
   } else if (!loop->run.simulated.polled_ns) { /* the program's start has taken some time too */
     loop->run.simulated.polled_ns = real_clock_ns();
     take_time();

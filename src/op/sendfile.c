@@ -104,6 +104,13 @@ ssize_t sendfile_try(gyre_loop *loop, struct relay *relay) {
     relay_finish(loop, relay, 0, 0);
     return 0;
   }
+  int error = is_simulated(loop) ? simulated_send_error(loop, output_fd(relay), false) : 0;
+  if (error == -EAGAIN)
+    return WOULD_BLOCK;
+  if (error) {
+    sendfile_abort(loop, relay, error);
+    return 0;
+  }
   if (relay->job_length == 0) {
     loop->counters.file_ops_pooled++;
     live_count_call(loop, GYRE_REQUEST_SENDFILE, ROUTE_POOL, REASON_NEEDS_WORKER);

@@ -18,8 +18,9 @@ static bool is_watched_for_edges(const gyre_loop *loop, int fd) {
 }
 
 size_t transfer_limit(gyre_loop *loop, int fd, size_t length, int direction) {
-  if (!limits_transfers(loop) || length < 2 || socket_option(fd, SO_TYPE) != SOCK_STREAM ||
-      is_watched_for_edges(loop, fd))
+  /* A length that the kernel would refuse must stay one. */
+  if (!limits_transfers(loop) || length < 2 || length > SSIZE_MAX ||
+      socket_option(fd, SO_TYPE) != SOCK_STREAM || is_watched_for_edges(loop, fd))
     return length;
   if (is_simulated(loop))
     return simulated_limit(loop, fd, length, direction);
@@ -128,11 +129,12 @@ ssize_t try_accept(gyre_loop *loop, gyre_request *request) {
 static int call_connect(gyre_loop *loop, int fd, const struct sockaddr *address, socklen_t length,
                         bool is_first_call) {
   loop->counters.io_calls++;
-  if (is_simulated(loop) && is_first_call && socket_option(fd, SO_TYPE) == SOCK_STREAM &&
+  const struct simulated_fd *file = is_simulated(loop) ? simulated_fd_open(loop, fd) : NULL;
+  if (file && is_first_call && file->socket_type == SOCK_STREAM &&
       simulation_injects(INJECT_ECONNREFUSED))
     return -ECONNREFUSED;
   int result = (int)RETRY_SYSCALL(connect(fd, address, length));
-  if (is_simulated(loop)) /* so that the end which accepts it finds its peer */
+  if (file) /* so that the end which accepts it finds its peer */
     simulated_fd_open(loop, fd);
   return result;
 }

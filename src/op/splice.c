@@ -114,10 +114,12 @@ static ssize_t deliver_some(gyre_loop *loop, const struct relay *relay) {
     return error;
   size_t length = transfer_limit(loop, fd, conduit->taken - relay->sent, GYRE_OUT);
   count_socket_call(loop, SEND_INLINE);
-  if (!conduit->bytes)
-    return splice_now(loop, conduit->pipe[0], fd, length);
-  loop->counters.io_calls++;
-  return RETRY_SYSCALL(write(fd, conduit->bytes + relay->sent, length));
+  loop->counters.io_calls += conduit->bytes != NULL;
+  ssize_t result = conduit->bytes ? RETRY_SYSCALL(write(fd, conduit->bytes + relay->sent, length))
+                                  : splice_now(loop, conduit->pipe[0], fd, length);
+  if (is_simulated(loop))
+    simulated_count_sent(loop, fd, result);
+  return result;
 }
 
 /* False if bytes are left. */

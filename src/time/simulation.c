@@ -20,17 +20,22 @@ struct simulation simulation;
 
 static _Atomic enum clock_mode { CLOCK_UNDECIDED, CLOCK_REAL, CLOCK_SIMULATED } clock_mode;
 
-/* Only the simulated thread uses these. */
-static _Thread_local bool owns_simulation;
-static bool lasts; /* the environment asked for it, so it outlives its loops */
-static unsigned loop_count;
-static struct readings { /* since the clock last moved */
+/* The other threads' clock runs at the real speed, but from the same origin: they may subtract a
+ * starting time that the simulated thread has read. */
+static _Atomic uint64_t others_offset_ns;
+
+static _Thread_local char this_thread;
+static _Atomic(const char *) owner; /* the simulated thread's `this_thread` */
+/* Its loops. One more if the environment asked for it, as it then outlives them. */
+static atomic_uint users;
+
+static struct readings { /* the simulated thread's, since the clock last moved */
   unsigned count, naps;
   uint64_t last_ns, first_nap_ns, first_nap_cpu_ns;
 } readings;
 
 bool is_simulated_thread(void) {
-  return owns_simulation;
+  return atomic_load_explicit(&owner, memory_order_relaxed) == &this_thread;
 }
 
 static const char *const injection_settings[INJECTED_ERRORS] = {
@@ -46,7 +51,7 @@ static int64_t percent_to_inject(const struct settings *settings, size_t error) 
 
 /* False if another thread has it. */
 static bool claim(const struct settings *settings) {
-  if (owns_simulation)
+  if (is_simulated_thread())
     return true;
   if (atomic_exchange(&clock_mode, CLOCK_SIMULATED) == CLOCK_SIMULATED)
     return false;
@@ -62,7 +67,8 @@ static bool claim(const struct settings *settings) {
     simulation.inject_percent[i] = (uint8_t)percent_to_inject(settings, i);
   simulation.now_ns = ORIGIN_NS;
   readings = (struct readings){0};
-  return owns_simulation = true;
+  owner = &this_thread;
+  return true;
 }
 
 /* A program may read the clock before it makes a loop, and the clock must not then go back. */
@@ -71,10 +77,13 @@ __attribute__((noinline)) static void follow_environment(void) {
   enum clock_mode expected = CLOCK_UNDECIDED;
   bool is_virtual = settings_parse(&settings, secure_getenv("GYRE_OPTIONS")) == 0 &&
                     settings_get(&settings, "virtual_time", 0);
-  if (!is_virtual)
+  if (!is_virtual) {
     atomic_compare_exchange_strong(&clock_mode, &expected, CLOCK_REAL);
-  else if (claim(&settings))
-    lasts = true;
+    return;
+  }
+  atomic_compare_exchange_strong(&others_offset_ns, &(uint64_t){0}, ORIGIN_NS - real_clock_ns());
+  if (claim(&settings))
+    users++;
 }
 
 static int refuse_injection(const struct settings *settings) {
@@ -85,6 +94,9 @@ static int refuse_injection(const struct settings *settings) {
 }
 
 int simulation_join(gyre_loop *loop, const char *own_settings) {
+  if (clock_mode == CLOCK_UNDECIDED)
+    follow_environment();
+  loop->time.offset_ns = others_offset_ns;
   if (!settings_get(&loop->settings, "virtual_time", 0))
     return refuse_injection(&loop->settings);
   struct settings own = {0};
@@ -92,8 +104,7 @@ int simulation_join(gyre_loop *loop, const char *own_settings) {
   bool asks_itself = settings_get(&own, "virtual_time", 0);
   if (!claim(&loop->settings))
     return asks_itself ? fail_with(-EBUSY, "another thread of this process has virtual_time") : 0;
-  lasts |= !asks_itself;
-  loop_count++;
+  users += asks_itself || users > 0 ? 1 : 2;
   loop->time.is_virtual = true;
   return 0;
 }
@@ -102,8 +113,8 @@ void simulation_leave(gyre_loop *loop) {
   if (!loop->time.is_virtual)
     return;
   loop->time.is_virtual = false;
-  if (owns_simulation && --loop_count == 0 && !lasts) {
-    owns_simulation = false;
+  if (--users == 0) {
+    owner = NULL;
     clock_mode = CLOCK_REAL;
   }
 }
@@ -155,8 +166,9 @@ uint64_t gyre_clock_ns(void) {
   if (UNLIKELY(atomic_load_explicit(&clock_mode, memory_order_relaxed) != CLOCK_REAL)) {
     if (clock_mode == CLOCK_UNDECIDED)
       follow_environment();
-    if (owns_simulation)
+    if (is_simulated_thread())
       return read_virtual_clock(real_clock_ns());
+    return real_clock_ns() + others_offset_ns;
   }
   return real_clock_ns();
 }
@@ -166,7 +178,7 @@ void gyre_sleep_ns(uint64_t duration_ns) {
   uint64_t end_ns = add_saturating(gyre_clock_ns(), duration_ns);
   struct timespec left = timespec_of(duration_ns < INT64_MAX ? (int64_t)duration_ns : INT64_MAX);
   TEMP_FAILURE_RETRY(nanosleep(&left, &left));
-  if (owns_simulation)
+  if (is_simulated_thread())
     simulation_advance_to(end_ns);
 }
 

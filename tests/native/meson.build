@@ -28,6 +28,8 @@ foreach name : [
   'builtin_select',
   'builtin_sendfile',
   'builtin_slow_disk',
+  'builtin_virtual_time',
+  'builtin_virtual_transfers',
   'builtin_zero_copy',
   'cancel',
   'channels',
