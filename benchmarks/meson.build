@@ -19,7 +19,10 @@ bench_common = declare_dependency(
 syscall_macros = custom_target(
   input: 'measure/syscall_numbers.h',
   output: 'syscall_macros.txt',
-  command: [cc.cmd_array(), get_option('c_args'), '-E', '-dM', '@INPUT@', '-o', '@OUTPUT@'],
+  command: [
+    cc.cmd_array(), get_option('c_args'), platform_args, '-D_GNU_SOURCE',
+    '-E', '-dM', '@INPUT@', '-o', '@OUTPUT@',
+  ],
 )
 syscall_names = custom_target(
   input: [files('measure/syscall_names.sed'), syscall_macros],

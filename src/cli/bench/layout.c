@@ -26,19 +26,29 @@ static json_int_t intern(json_t *strings, char *text) {
   return (json_int_t)index;
 }
 
+/* The space before the first SETTING=VALUE, or the end of the name. */
+static const char *find_settings(const char *name) {
+  const char *space = NULL;
+  for (; *name; name++) {
+    if (*name == '=' && space)
+      return space;
+    if (*name == ' ')
+      space = name;
+  }
+  return name;
+}
+
 /* A name is [native-]LOOP[-fast][ SETTING=VALUE...], and a LOOP that is a path can have spaces. */
 static void place_subject(struct layout *layout, const char *name) {
   static const char native[] = "native-", fast[] = "-fast";
   bool is_native = strncmp(name, native, strlen(native)) == 0;
   const char *loop = name + (is_native ? strlen(native) : 0);
-  const char *equals = strchr(loop, '=');
-  const char *space = equals ? memrchr(loop, ' ', (size_t)(equals - loop)) : NULL;
-  const char *settings = space ? space : loop + strlen(loop);
+  const char *settings = find_settings(loop);
   size_t length = (size_t)(settings - loop);
   bool is_fast = length > strlen(fast) && memcmp(settings - strlen(fast), fast, strlen(fast)) == 0;
   const char *mark = is_native ? "native" : is_fast ? "fast" : "";
   length -= is_fast && !is_native ? strlen(fast) : 0;
-  char *variant = format_text("%s%s", mark, settings + (space && !mark[0]));
+  char *variant = format_text("%s%s", mark, settings + (settings[0] && !mark[0]));
   json_array_append_new(layout->subjects,
                         json_pack("{ss sI sI}", "name", name, "loop",
                                   intern(layout->loops, format_text("%.*s", (int)length, loop)),
