@@ -1,28 +1,38 @@
-// Two bugs that a quiet machine hides. To see them:
-//   for seed in 1 2 3 4 5 6; do gyre run --backend shuffle --seed $seed -- node race.js; done
+// Two bugs that a quiet machine hides. Each makes an assertion fail. To find them:
+//   gyre explore -- node race.js order
+//   gyre explore -- node race.js split
 'use strict';
+const assert = require('node:assert');
 const fs = require('node:fs');
 const net = require('node:net');
 
-// The first: it takes requests to finish in the order they were made.
-function statAll(paths, done) {
+// It assumes that requests finish in the order in which they were made.
+function order() {
+  const paths = ['/etc', '/usr'];
   const found = [];
-  for (const path of paths)
-    fs.stat(path, () => found.push(path) === paths.length && done(found.join(' ')));
+  for (const path of paths) {
+    fs.stat(path, () => {
+      if (found.push(path) === paths.length) assert.equal(found.join(' '), '/etc /usr');
+    });
+  }
 }
 
-// The second: it takes one write to arrive as one 'data' event.
-function greet(done) {
+// It assumes that one write arrives as one 'data' event.
+function split() {
   const server = net.createServer((socket) => socket.end('hello, world'));
   server.listen(0, '127.0.0.1', () => {
     net.connect(server.address().port, '127.0.0.1').once('data', (data) => {
       server.close();
-      done(String(data));
+      assert.equal(String(data), 'hello, world');
     });
   });
 }
 
-// The first file request starts the workers, whose timing no seed controls. So that one goes ahead.
-fs.stat('/', () => {
-  statAll(['/etc', '/usr'], (order) => greet((text) => console.log(order, '|', text)));
-});
+const bugs = { order, split };
+const wanted = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(bugs);
+Error.stackTraceLimit = 1;
+for (const name of wanted) {
+  assert(Object.hasOwn(bugs, name), `"${name}" is neither "order" nor "split"`);
+  // The first file request starts the thread pool, and would give the next one no head start.
+  fs.stat('/', bugs[name]);
+}

@@ -15,6 +15,7 @@ int command_stat(int argc, char **argv);
 int command_probe(int argc, char **argv);
 int command_bench(int argc, char **argv);
 int command_compare(int argc, char **argv);
+int command_explore(int argc, char **argv);
 int command_check(int argc, char **argv);
 
 /* main.c: prints "gyre: ..." and a newline to standard error, and returns `status`. */
@@ -32,6 +33,11 @@ char *clean_word(const char *text, size_t length);
 char *next_item(const char **list);
 /* Whether such a list has a pattern for `name`. */
 bool list_matches(const char *list, const char *name);
+
+/* These read `optarg`. They give 0, or complain and give an exit status. */
+int parse_number(const char *option, double min, double max, double *out);
+/* A whole number from 1 to `max`. */
+int parse_count(const char *option, unsigned max, unsigned *out);
 
 /* lines.c */
 
@@ -53,6 +59,8 @@ int check_output(const char *path, const char *mark, const char *kind);
 int check_appended_output(const char *path, const char *mark, const char *kind);
 /* If it fails, it complains, and the file is as it was. */
 bool write_output(const char *path, const char *text);
+/* Prints the prefix, and the word quoted for a shell. Nothing if the word is NULL. */
+void print_shell_word(const char *prefix, const char *word);
 
 /* paths.c. Each returns an allocated absolute path, or complains and returns NULL. They look beside
  * the running `gyre`, so they work in the build folder and under any prefix. */

@@ -29,6 +29,7 @@ static const struct command {
     {"bench", command_bench, "compare libuv, epoll and io_uring on standard workloads",
      "benchmarks", "jansson"},
     {"compare", command_compare, "compare them on your own program", "benchmarks", "jansson"},
+    {"explore", command_explore, "search for a race with many seeds, and print its replay"},
     {"check", command_check, "run the conformance suite on a backend", "tests", "cmocka"},
 };
 

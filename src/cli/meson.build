@@ -1,5 +1,7 @@
 cli_sources = files(
+  'child.c',
   'executable.c',
+  'explore.c',
   'launch.c',
   'lines.c',
   'main.c',
@@ -39,7 +41,6 @@ if has_benchmarks
     'bench/chart.c',
     'bench/chart_lines.c',
     'bench/chart_ratios.c',
-    'bench/child.c',
     'bench/csv.c',
     'bench/dimensions.c',
     'bench/layout.c',

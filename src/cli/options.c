@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <fnmatch.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,4 +49,21 @@ bool list_matches(const char *list, const char *name) {
     found = fnmatch(item, wanted, 0) == 0;
   free(wanted);
   return found;
+}
+
+int parse_number(const char *option, double min, double max, double *out) {
+  char *end = NULL;
+  *out = strtod(optarg, &end);
+  if (end != optarg && !end[strspn(end, " \t")] && *out >= min && *out <= max)
+    return 0;
+  return complain(EXIT_USAGE, "%s is \"%s\", but must be a number from %.10g to %.10g", option,
+                  optarg, min, max);
+}
+
+int parse_count(const char *option, unsigned max, unsigned *out) {
+  double count = 0;
+  if (parse_number(option, 1, max, &count) != 0)
+    return EXIT_USAGE;
+  *out = (unsigned)count;
+  return count == floor(count) ? 0 : complain(EXIT_USAGE, "%s must be a whole number", option);
 }

@@ -129,3 +129,17 @@ bool write_output(const char *path, const char *text) {
                               : replace(path, text);
   return !error || complain(false, "cannot write %s: %s", path, strerror(error));
 }
+
+void print_shell_word(const char *prefix, const char *word) {
+  static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./=,";
+  if (!word)
+    return;
+  const char *quote = word[0] && !word[strspn(word, safe)] ? "" : "'";
+  printf("%s%s", prefix, quote);
+  for (; *word; word++)
+    if (*word == '\'')
+      fputs("'\\''", stdout);
+    else
+      putchar(*word);
+  fputs(quote, stdout);
+}

@@ -26,6 +26,7 @@ struct simulated_fd {
   int peer_fd; /* the other end of a TCP connection, or -1 */
   ino_t peer_inode;
   uint64_t sent_bytes;
+  int64_t owed_bytes; /* that the peer has sent through the loop, less those read */
 };
 
 struct simulated_fds {

@@ -86,6 +86,7 @@ static void join_to_peer(gyre_loop *loop, int fd, struct simulated_fd *file) {
     if (is_tcp(peer) && are_joined(file, peer)) {
       file->peer_fd = (int)other;
       file->peer_inode = peer->inode;
+      file->owed_bytes = (int64_t)peer->sent_bytes;
       peer->peer_fd = fd;
       peer->peer_inode = file->inode;
       file->is_inside = peer->is_inside = true;

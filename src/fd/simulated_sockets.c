@@ -49,21 +49,39 @@ static bool has_window(gyre_loop *loop, struct simulated_fd *file) {
   return is_tcp(file) && file->is_connected && simulated_fd_is_inside(loop, file);
 }
 
+/* A cut is of use only within the message. The kernel's count of that depends on its timers. */
+static size_t draw_read_length(const struct simulated_fd *file, size_t least) {
+  uint64_t waiting = file->owed_bytes > 0 ? (uint64_t)file->owed_bytes : 0;
+  return least + (waiting > least && waiting <= WHOLE_BYTES
+                      ? draw(&simulation.lengths, waiting - least)
+                      : draw_any_scale(&simulation.lengths, READ_BITS));
+}
+
+static size_t limit_read(struct simulated_fd *file, size_t length) {
+  size_t least = file->is_ip ? 1 : WHOLE_BYTES;
+  file->may_lag = is_tcp(file);
+  return length > least && draw(&simulation.lengths, 2) ? draw_read_length(file, least) : length;
+}
+
+static size_t limit_send(gyre_loop *loop, int fd, struct simulated_fd *file, size_t length) {
+  if (length <= WHOLE_BYTES)
+    return length;
+  size_t limit = draw(&simulation.lengths, 2)
+                     ? WHOLE_BYTES + draw_any_scale(&simulation.lengths, SEND_BITS)
+                     : length;
+  if (!has_window(loop, file))
+    return limit;
+  size_t unread = unread_bytes(fd, file);
+  size_t room = unread < WINDOW_BYTES - WHOLE_BYTES ? WINDOW_BYTES - unread : WHOLE_BYTES;
+  return limit < room ? limit : room;
+}
+
 size_t simulated_limit(gyre_loop *loop, int fd, size_t length, int direction) {
   struct simulated_fd *file = simulated_fd_open(loop, fd);
   if (!file)
     return length;
-  size_t least = direction == GYRE_IN && file->is_ip ? 1 : WHOLE_BYTES;
-  size_t limit = length;
-  file->may_lag |= direction == GYRE_IN && is_tcp(file);
-  if (length > least && draw(&simulation.lengths, 2))
-    limit =
-        least + draw_any_scale(&simulation.lengths, direction == GYRE_IN ? READ_BITS : SEND_BITS);
-  if (direction == GYRE_OUT && limit > least && has_window(loop, file)) {
-    size_t unread = unread_bytes(fd, file);
-    size_t room = unread < WINDOW_BYTES - least ? WINDOW_BYTES - unread : least;
-    limit = limit < room ? limit : room;
-  }
+  size_t limit =
+      direction == GYRE_IN ? limit_read(file, length) : limit_send(loop, fd, file, length);
   return limit < length ? limit : length;
 }
 
@@ -96,12 +114,14 @@ void simulated_count_sent(gyre_loop *loop, int fd, ssize_t result) {
     return;
   all->files[fd].sent_bytes += (uint64_t)result;
   size_t peer_fd = (size_t)all->files[fd].peer_fd;
-  if (peer_fd < all->count && is_tcp(&all->files[peer_fd]))
+  if (peer_fd < all->count && all->files[peer_fd].inode == all->files[fd].peer_inode) {
     all->files[peer_fd].may_lag = true;
+    all->files[peer_fd].owed_bytes += result;
+  }
 }
 
 ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags) {
-  const struct simulated_fd *file = simulated_fd_open(loop, fd);
+  struct simulated_fd *file = simulated_fd_open(loop, fd);
   bool acks = file && is_tcp(file);
   if (acks && injects_reset(fd, file))
     return -ECONNRESET;
@@ -115,6 +135,8 @@ ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int
     got = recv(fd, (char *)buffer + total, length - (size_t)total, MSG_DONTWAIT);
     total += got > 0 ? got : 0;
   }
+  if (acks && total > 0)
+    file->owed_bytes -= total;
   return total;
 }
 

@@ -14,6 +14,8 @@ if has_benchmarks
   )
 endif
 
+test('replay', find_program('../simulation/replay'), args: gyre_command, depends: drop_in, suite: 'cli', timeout: 300)
+
 observed = executable('observed', 'observed.c', dependencies: gyre_uv_dep, export_dynamic: true)
 test('observe', find_program('observe'), args: [gyre_command, observed], suite: 'cli', timeout: 300)
 recorded = executable('recorded', 'recorded.c', dependencies: gyre_uv_dep, export_dynamic: true)

@@ -57,20 +57,6 @@ static double seconds_for(const struct bench *bench, const struct workload *work
   return bench->seconds * (workload->flags & LONG ? 3 : 1);
 }
 
-static void print_word(const char *prefix, const char *word) {
-  static const char safe[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./=,";
-  if (!word)
-    return;
-  const char *quote = word[0] && !word[strspn(word, safe)] ? "" : "'";
-  printf("%s%s", prefix, quote);
-  for (; *word; word++)
-    if (*word == '\'')
-      fputs("'\\''", stdout);
-    else
-      putchar(*word);
-  fputs(quote, stdout);
-}
-
 void print_commands(const struct bench *bench, const struct workload *workload,
                     const json_t *entry) {
   for (size_t i = 0; i < bench->trial.subject_count; i++) {
@@ -82,13 +68,13 @@ void print_commands(const struct bench *bench, const struct workload *workload,
         format_text("%s%s%s", shared ? shared : "", shared && subject->settings ? "," : "",
                     subject->settings ? subject->settings : "");
     printf("# %s on %s\nenv", text_at(entry, "name"), subject->name);
-    print_word(" LD_PRELOAD=", subject->library);
-    print_word(" GYRE_BACKEND=", subject->backend);
-    print_word(" GYRE_OPTIONS=", subject->backend && settings[0] ? settings : NULL);
+    print_shell_word(" LD_PRELOAD=", subject->library);
+    print_shell_word(" GYRE_BACKEND=", backend_argument(subject));
+    print_shell_word(" GYRE_OPTIONS=", subject->backend && settings[0] ? settings : NULL);
     struct command command =
         make_command(bench, workload, entry, subject, seconds_for(bench, workload));
     for (size_t j = 0; j < command.count; j++)
-      print_word(" ", command.words[j]);
+      print_shell_word(" ", command.words[j]);
     putchar('\n');
     free_command(&command);
     free(settings);

@@ -49,9 +49,6 @@ struct trial {
 
 extern const char trial_help[];
 int trial_option(struct trial *trial, int letter);
-int parse_number(const char *option, double min, double max, double *out);
-/* A whole number from 1 to `max`. */
-int parse_count(const char *option, unsigned max, unsigned *out);
 /* Checks everything that can be checked before the first run. */
 int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds);
 /* Prints and stores the results, unless `status` says that there are none. Frees the trial. */

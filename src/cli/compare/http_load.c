@@ -7,8 +7,9 @@
  */
 #include "http.h"
 
-#include "bench/child.h"
+#include "child.h"
 #include "cli.h"
+#include "time/time.h"
 
 #include <errno.h>
 #include <math.h>
@@ -116,7 +117,7 @@ static char *start_request(struct http_client *client, uint64_t due_ns, uint64_t
 
 static void finish_request(struct http_client *client, struct connection *connection) {
   client->tally->replies++;
-  histogram_add(&client->tally->latencies, monotonic_ns() - connection->due_ns);
+  histogram_add(&client->tally->latencies, real_clock_ns() - connection->due_ns);
   set_free(client, connection);
 }
 
@@ -166,7 +167,7 @@ static bool has_more_to_start(const struct http_client *client, uint64_t now_ns)
 static char *start_due_requests(struct http_client *client) {
   char *fault = NULL;
   while (!fault && client->free_count > 0) {
-    uint64_t now_ns = monotonic_ns();
+    uint64_t now_ns = real_clock_ns();
     if (!has_more_to_start(client, now_ns))
       break;
     uint64_t due_ns = client->plan.rate > 0 ? due_time(client, client->started) : now_ns;
@@ -226,7 +227,7 @@ static void begin_run(struct http_client *client, double seconds, struct http_ta
   client->tally = tally;
   client->started = 0;
   client->scheduled = has_rate ? (uint64_t)fmax(round(seconds * client->plan.rate), 1) : UINT64_MAX;
-  client->start_ns = monotonic_ns();
+  client->start_ns = real_clock_ns();
   client->stop_ns = client->start_ns + (uint64_t)((seconds + extra_s) * SECOND_NS);
 }
 
@@ -235,7 +236,7 @@ char *http_run(struct http_client *client, double seconds, struct http_tally *ta
   char *fault = NULL;
   uint64_t now_ns = client->start_ns;
   for (uint64_t checked_ns = now_ns; !fault && !(fault = start_due_requests(client));) {
-    now_ns = monotonic_ns();
+    now_ns = real_clock_ns();
     if (client->free_count == client->plan.connections && !has_more_to_start(client, now_ns))
       break;
     if (now_ns - checked_ns >= (uint64_t)CHECK_MS * 1000000) {

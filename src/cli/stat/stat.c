@@ -1,5 +1,6 @@
 /* gyre stat: shows the statistics of live processes. */
 #include "stat.h"
+#include "time/time.h"
 
 #include "base/base.h"
 
@@ -99,7 +100,7 @@ static void add_all_processes(struct sample *sample) {
 }
 
 static enum outcome take_sample(const struct request *request, struct sample *sample) {
-  *sample = (struct sample){.time_ns = gyre_clock_ns()};
+  *sample = (struct sample){.time_ns = real_clock_ns()};
   if (request->pid != ALL_PROCESSES)
     return add_process(sample, request->folder);
   add_all_processes(sample);

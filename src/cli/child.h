@@ -7,6 +7,8 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
+enum { CHILDREN_MAX = 256 }; /* at once */
+
 /* What a program runs on. */
 struct subject {
   const char *name;
@@ -31,6 +33,7 @@ struct child {
   const char *input;
   const char *report; /* the file in which its loops name their backends */
   bool drop_output;
+  bool joins_output; /* its standard output goes where its errors do */
 
   pid_t pid;
   int output_fd, errors_fd;
@@ -44,17 +47,17 @@ struct child {
   struct rusage usage;
 };
 
-/* The kernel's clock. Gyre's is simulated under the setting virtual_time. */
-uint64_t monotonic_ns(void);
-
 void child_start(struct child *child);
 /* Whether it ended in time. If `gyre` is interrupted meanwhile, it ends its children and exits. */
 bool child_wait(struct child *child, double limit_s);
-/* Does the same for a caller that waits for something else. */
+/* These do the same for a caller that has several children, or waits for something else. */
+void await_any_child(double limit_s);
 void exit_if_interrupted(void);
 /* Kills what is left of its group, and collects the results. */
 void child_finish(struct child *child);
-/* All three. */
+/* The same after child_wait, but one that is still running has failed to end within `limit_s`. */
+void child_end(struct child *child, double limit_s);
+/* Starts it, waits for it and ends it. */
 void child_run(struct child *child, double limit_s);
 void child_free(struct child *child);
 

@@ -1,6 +1,7 @@
 #include "child.h"
 
 #include "cli.h"
+#include "time/time.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,18 +15,12 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { CHILDREN_MAX = 2, ERRORS_TAIL = 4096, ERRORS_LINES = 30 };
+enum { ERRORS_TAIL = 4096, ERRORS_LINES = 30 };
 
 /* A child is reaped only after its group is killed, so these ids cannot have passed to others. */
 static pid_t running[CHILDREN_MAX];
 /* Blocked from the first child on, and taken only while waiting for one. */
 static sigset_t awaited, original_mask;
-
-uint64_t monotonic_ns(void) {
-  struct timespec now;
-  clock_gettime(CLOCK_MONOTONIC, &now);
-  return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 static int need(int result, const char *what) {
   if (result < 0)
@@ -82,7 +77,7 @@ static _Noreturn void become(const struct child *child, int input_fd) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   sigprocmask(SIG_SETMASK, &original_mask, NULL);
   dup2(input_fd, STDIN_FILENO);
-  dup2(child->output_fd, STDOUT_FILENO);
+  dup2(child->joins_output ? child->errors_fd : child->output_fd, STDOUT_FILENO);
   dup2(child->errors_fd, STDERR_FILENO);
   unsetenv(REPORT_VARIABLE);
   if (child->report)
@@ -103,7 +98,7 @@ void child_start(struct child *child) {
     need((int)pwrite(input_fd, child->input, strlen(child->input), 0), "cannot write");
   child->output_fd = open_buffer(!child->drop_output);
   child->errors_fd = open_buffer(true);
-  child->start_ns = monotonic_ns();
+  child->start_ns = real_clock_ns();
   child->pid = need(fork(), "cannot fork");
   if (child->pid == 0)
     become(child, input_fd);
@@ -112,28 +107,27 @@ void child_start(struct child *child) {
   close(input_fd);
 }
 
-static void await_signal(const struct timespec *limit) {
-  int signal_number = sigtimedwait(&awaited, NULL, limit);
+void await_any_child(double limit_s) {
+  const struct timespec limit = timespec_of((int64_t)(limit_s * 1e9));
+  int signal_number = sigtimedwait(&awaited, NULL, &limit);
   if (signal_number > 0 && signal_number != SIGCHLD)
     exit(complain(128 + signal_number, "interrupted"));
 }
 
 void exit_if_interrupted(void) {
-  await_signal(&(struct timespec){0});
+  await_any_child(0);
 }
 
 bool child_wait(struct child *child, double limit_s) {
-  uint64_t deadline_ns = monotonic_ns() + (uint64_t)(limit_s * 1e9);
+  uint64_t deadline_ns = real_clock_ns() + (uint64_t)(limit_s * 1e9);
   for (;;) {
     siginfo_t info = {0};
     need(waitid(P_PID, (id_t)child->pid, &info, WEXITED | WNOHANG | WNOWAIT), "cannot wait");
-    uint64_t now_ns = monotonic_ns();
+    uint64_t now_ns = real_clock_ns();
     child->wall_ns = now_ns - child->start_ns;
     if (info.si_pid || now_ns >= deadline_ns)
       return info.si_pid;
-    uint64_t left_ns = deadline_ns - now_ns;
-    struct timespec left = {(time_t)(left_ns / 1000000000), (long)(left_ns % 1000000000)};
-    await_signal(&left);
+    await_any_child((double)(deadline_ns - now_ns) / 1e9);
   }
 }
 
@@ -158,6 +152,10 @@ static char *last_lines(char *text) {
   return memmove(text, text + start, strlen(text + start) + 1);
 }
 
+static const char *colon_before(const char *text) {
+  return strchr(text, '\n') ? ":\n" : text[0] ? ": " : "";
+}
+
 void child_finish(struct child *child) {
   kill(-child->pid, SIGKILL);
   replace_running(child->pid, 0);
@@ -165,9 +163,7 @@ void child_finish(struct child *child) {
   reap_group(child->pid);
   child->output = read_tail(child->output_fd, INT32_MAX);
   child->errors = last_lines(read_tail(child->errors_fd, ERRORS_TAIL));
-  const char *colon = child->errors[0] ? ": " : "";
-  if (strchr(child->errors, '\n'))
-    colon = ":\n";
+  const char *colon = colon_before(child->errors);
   if (WIFSIGNALED(child->status))
     child->failure = format_text("died of signal %d (%s)%s%s", WTERMSIG(child->status),
                                  strsignal(WTERMSIG(child->status)), colon, child->errors);
@@ -176,14 +172,22 @@ void child_finish(struct child *child) {
         format_text("exited with status %d%s%s", WEXITSTATUS(child->status), colon, child->errors);
 }
 
-void child_run(struct child *child, double limit_s) {
-  child_start(child);
-  bool ended = child_wait(child, limit_s);
+void child_end(struct child *child, double limit_s) {
+  uint64_t wall_ns = child->wall_ns;
+  bool ended = child_wait(child, 0);
+  child->wall_ns = wall_ns;
   child_finish(child);
   if (!ended) {
     free(child->failure);
-    child->failure = format_text("was still running after %g s", limit_s);
+    child->failure = format_text("was still running after %g s%s%s", limit_s,
+                                 colon_before(child->errors), child->errors);
   }
+}
+
+void child_run(struct child *child, double limit_s) {
+  child_start(child);
+  child_wait(child, limit_s);
+  child_end(child, limit_s);
 }
 
 void child_free(struct child *child) {
