@@ -111,6 +111,8 @@ uint32_t fd_interest(gyre_loop *loop, int fd);
 void fd_deliver(gyre_loop *loop, int fd, int events);
 void fd_report(gyre_host *host, int fd, int events);
 void fds_flush(gyre_loop *loop);
+/* Asks the backend to watch the side set's fd. */
+int fds_watch_side(gyre_loop *loop);
 /* Watches the fd at once, for an embedder that waits, or else asks that one for a run. */
 void fd_publish(gyre_loop *loop, int fd);
 /* The backend has been closed, and the side set's watches are those of its successor. */

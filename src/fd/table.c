@@ -109,15 +109,18 @@ void fd_disarm(gyre_loop *loop, int fd) {
     fd_mark_dirty(loop, fd);
 }
 
+int fds_watch_side(gyre_loop *loop) {
+  gyre_backend *backend = loop->backend.main;
+  int error = backend->type->watch(backend, loop->fds.side_fd, 0, GYRE_IN | GYRE_HINT);
+  loop->fds.side_watched = !error;
+  return error;
+}
+
 static int watch_in_side(gyre_loop *loop, int fd, uint32_t events) {
   struct fd_entry *entry = &loop->fds.entries[fd];
-  if (!loop->fds.side_watched) {
-    int error = loop->backend.main->type->watch(loop->backend.main, loop->fds.side_fd, 0,
-                                                GYRE_IN | GYRE_HINT);
-    if (error)
-      return error;
-    loop->fds.side_watched = true;
-  }
+  int error = loop->fds.side_watched ? 0 : fds_watch_side(loop);
+  if (error && error != GYRE_DECLINED) /* the poll phase copes with a decline */
+    return error;
   if (!(entry->flags & FD_IN_SIDE))
     unwatch(loop, fd);
   entry->flags |= FD_IN_SIDE;
@@ -146,6 +149,10 @@ static void reconcile(gyre_loop *loop, int fd) {
     events = read_ahead_reconcile(loop, fd, events);
   if (is_simulated(loop))
     events = simulated_interest(loop, fd, events);
+  /* A hint lets a backend report false events, which a libuv program would see as an empty read, a
+   * blocking read or a finished connect. The ring reports only what fired during the same wait. */
+  if (entry->watcher && loop->backend.main->type != &ring_backend)
+    events &= ~(uint32_t)GYRE_HINT;
   bool rearm = entry->flags & FD_REARM;
   entry->flags &= (uint16_t)~FD_REARM;
   if (events == 0) {
@@ -189,27 +196,17 @@ void fds_flush(gyre_loop *loop) {
 
 void fd_publish(gyre_loop *loop, int fd) {
   reconcile(loop, fd);
-  if (loop->fds.entries[fd].armed != fd_interest(loop, fd) || has_ready(loop) ||
-      !gyre_list_empty(&loop->sockets.unread))
+  if (((loop->fds.entries[fd].armed ^ fd_interest(loop, fd)) & ~(uint32_t)GYRE_HINT) ||
+      has_ready(loop) || !gyre_list_empty(&loop->sockets.unread))
     embedder_signal(loop);
-}
-
-/* The backend has lost its watch of the side set. Watching any fd there again restores it. */
-static void rewatch_side(gyre_loop *loop) {
-  loop->fds.side_watched = false;
-  for (size_t fd = 0; fd < loop->fds.count; fd++)
-    if (loop->fds.entries[fd].flags & FD_IN_SIDE) {
-      loop->fds.entries[fd].flags |= FD_REARM;
-      fd_mark_dirty(loop, (int)fd);
-    }
 }
 
 void fd_report(gyre_host *host, int fd, int events) {
   gyre_loop *loop = loop_of_host(host);
   if (fd == loop->fds.side_fd) {
     loop->fds.side_ready = true;
-    if (UNLIKELY(events < 0))
-      rewatch_side(loop);
+    if (UNLIKELY(events < 0)) /* the next wait asks again */
+      loop->fds.side_watched = false;
     return;
   }
   if (UNLIKELY((size_t)fd >= loop->fds.count || !loop->fds.entries[fd].armed))

@@ -98,6 +98,16 @@ static bool side_has_everything(gyre_loop *loop) {
   return loop->fds.armed_count == loop->fds.side_count && loop->fds.entries[wake->fd].armed;
 }
 
+/* The backend declines to watch the side set, so a wait in one would miss the other's events. */
+static int ask_in_turns(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
+  if (loop->fds.armed_count == loop->fds.side_count && !has_requests_in_flight(loop))
+    return loop->fds.side->type->wait(loop->fds.side, timeout_ns, mask);
+  gyre_link *earlier = loop->ready.prev;
+  int error = loop->backend.main->type->wait(
+      loop->backend.main, (uint64_t)timeout_ns > NS_PER_MS ? NS_PER_MS : timeout_ns, mask);
+  return error ? error : ask_side(loop, earlier);
+}
+
 /* Waiting in the side set itself saves a syscall. But a ring that watches the set shows without any
  * that it is still silent. */
 static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask) {
@@ -108,6 +118,8 @@ static int ask_backend(gyre_loop *loop, int64_t timeout_ns, const sigset_t *mask
     loop->fds.silent_looks = was_silent ? loop->fds.silent_looks + 1 : 0;
     return error;
   }
+  if (UNLIKELY(loop->fds.side_count > 0 && !loop->fds.side_watched) && fds_watch_side(loop) != 0)
+    return ask_in_turns(loop, timeout_ns, mask);
   int error = loop->backend.main->type->wait(loop->backend.main, timeout_ns, mask);
   return loop->fds.side_ready && !error ? ask_side(loop, earlier) : error;
 }
@@ -177,7 +189,7 @@ COMPILED_TWICE int gather(gyre_loop *loop, bool mode_waits, bool observed) {
     int error;
     if (timeout_ns == 0 || looks_first || has_mail(loop)) {
       error = look_at_backend(loop);
-      looks_first = false;
+      looks_first &= loop->backend.redo_wait; /* what was declined has not been looked at */
     } else {
       error = rest(loop, timeout_ns, spins);
       spins = false;
