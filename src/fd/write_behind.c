@@ -115,6 +115,13 @@ static void send_all(gyre_loop *loop, struct held_sends *held) {
       held->batched[count++] = &held->sends[i];
   bool batches = count > 1 && backend && BACKEND_ENTRY(backend, send_batch);
   if (batches) {
+    /* A handler that exits between two of the sends would lose the rest. The ring makes them in
+     * one syscall. */
+    bool blocks_signals = backend->type != &ring_backend;
+    sigset_t all, before;
+    sigfillset(&all);
+    if (blocks_signals)
+      pthread_sigmask(SIG_BLOCK, &all, &before);
     for (size_t i = 0; i < count; i++)
       held->batch[i] = take_bytes(held, held->batched[i]);
     backend->type->send_batch(backend, held->batch, count);
@@ -126,6 +133,8 @@ static void send_all(gyre_loop *loop, struct held_sends *held) {
       put_back_unsent(held->batched[i], held->batch[i].length,
                       result == GYRE_DECLINED ? 0 : result);
     }
+    if (blocks_signals)
+      pthread_sigmask(SIG_SETMASK, &before, NULL);
   }
   for (size_t i = 0; i < count; i++)
     if (!batches || held->batch[i].result == GYRE_DECLINED) {

@@ -240,8 +240,8 @@ void queue_complete(gyre_loop *loop, gyre_op *op, ssize_t result) {
     settle(loop, ops, queue, op, result);
   else if (op == &ops->merged)
     head_of(queue)->progress |= OP_DECLINED;
-  else if (op->request.kind == GYRE_REQUEST_CONNECT)
-    op->progress |= OP_CONNECTING;
+  else if (op->request.kind == GYRE_REQUEST_CONNECT && !(fd_classify(loop, ops->fd) & FD_LOCAL))
+    op->progress |= OP_CONNECTING; /* a lost ring may have begun it, but takes no local socket */
   if (head_of(queue) || op->request.kind == GYRE_REQUEST_CONNECT)
     fd_mark_dirty(loop, ops->fd);
 }
