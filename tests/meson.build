@@ -4,7 +4,8 @@ cmocka = declare_dependency(
 )
 
 support_include = include_directories('support')
-support = static_library('support', 'support/runner.c', 'support/system.c',
+support = static_library('support',
+  'support/assertions.c', 'support/rules.c', 'support/runner.c', 'support/system.c',
   c_args: get_option('b_coverage') ? ['-DWITH_COVERAGE'] : [],
   dependencies: cmocka,
 )

@@ -12,8 +12,17 @@
  *   - for a socket request, it makes the nonblocking syscall, and on EAGAIN waits through `watch`;
  *   - for a file request, it uses its thread pool;
  *   - for a watch, it adds the fd to an epoll instance of its own, and asks the backend to watch
- *     that instance's fd.
+ *     that instance's fd. If that is declined too, the loop offers it again before each wait, and
+ *     meanwhile checks the instance once a millisecond.
  * Decline every kind of request that you do not know.
+ *
+ * The program must not be able to tell one backend from another:
+ *   - A request has the effect and the result that its syscall would have had when it was
+ *     submitted, except that a transfer on a stream socket may be short.
+ *   - Take no bytes or connections from a socket unless a request asks for them.
+ *   - Calls never overlap, but may come from different threads, and watches and requests outlive
+ *     the thread that started them.
+ *   - Never interrupt the program's own syscalls, as a signal or io_uring's task work can.
  *
  * An entry point that returns an int gives 0 or a negative errno value, unless its comment says
  * otherwise. New fields are only ever appended to the structs, and `version` tells the loop which
@@ -145,10 +154,11 @@ typedef struct gyre_backend_type {
    *   - With GYRE_EDGE it is edge-triggered instead, as with EPOLLET.
    *   - Each call checks readiness anew, so an fd that is already ready gets reported.
    *   - An event must still be true when it is reported, unless the watch has GYRE_HINT. With that
-   *     flag, stale or spurious events are allowed.
+   *     flag, stale or spurious events are allowed. The loop sets it only where no callback of the
+   *     program would see them.
    *   - With GYRE_UNPINNED, hold no reference to the open file outside `wait`. A poll request that
    *     is pending in the kernel is such a reference, and a registration in epoll is not.
-   *   - Once a watch is removed, hold no reference to its file at all.
+   *   - Once a watch is removed, stop polling its fd, and hold no reference to its file at all.
    *   - Returning an error or GYRE_DECLINED leaves the previous watch as it was.
    */
   int (*watch)(gyre_backend *backend, int fd, uint32_t before, uint32_t events);
@@ -156,7 +166,7 @@ typedef struct gyre_backend_type {
    * Reports every ready fd through `host->ready`, and every finished request through
    * `host->complete`. If there is nothing to report, it blocks until there is, for at most
    * `timeout_ns` nanoseconds. A timeout of -1 means no limit. Unless `mask` is NULL, it is the
-   * signal mask while blocked, as in ppoll(2).
+   * signal mask while blocked, as in ppoll(2). The time must not count as iowait.
    *
    * It may return 0 before the timeout with nothing to report, and does so on EINTR.
    */
@@ -164,9 +174,10 @@ typedef struct gyre_backend_type {
 
   /* Requests. These three are optional: define all of them or none. */
 
-  /* Returns 0 to accept a request, or GYRE_DECLINED. The loop calls `wait` or `flush` before any
-   * user code runs, so the request may be queued until then. A socket has at most one reading and
-   * one writing request in flight. gyre_request_kind in <gyre.h> lists each kind's arguments. */
+  /* Returns 0 to accept a request, or GYRE_DECLINED. It must not block. The loop calls `wait` or
+   * `flush` before any user code runs, so the request may be queued until then. A socket has at
+   * most one reading and one writing request in flight. gyre_request_kind in <gyre.h> lists each
+   * kind's arguments. */
   int (*submit)(gyre_backend *backend, gyre_request *request);
   /* Makes a request complete soon: with -ECANCELED if its I/O has not happened yet, and otherwise
    * with its real result. */

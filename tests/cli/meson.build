@@ -23,13 +23,19 @@ test('recorder', find_program('recorder'), args: [gyre_command, recorded], suite
 test('full-disk', find_program('full-disk'), args: [gyre_command, observed], suite: 'cli', timeout: 300)
 
 broken_backend = shared_module('broken', 'broken_backend.c', include_directories: public_include)
+lenient_backends = []
+foreach name, flags : {'lenient': [], 'lenient-required-only': ['-DREQUIRED_ONLY']}
+  lenient_backends += shared_module(name, 'lenient_backend.c',
+    c_args: flags, include_directories: public_include,
+  )
+endforeach
 test('check', find_program('check'),
-  args: [gyre_command, poll_backend, broken_backend],
+  args: [gyre_command, poll_backend, broken_backend, lenient_backends],
   depends: conformance_programs, suite: 'cli', timeout: 300,
 )
 
 watched = executable('watched', 'watched.c',
-  include_directories: support_include,
+  include_directories: support_include, link_with: support,
   dependencies: [gyre_uv_dep, gyre_dep, cmocka],
 )
 foreach backend : ['io_uring', 'epoll']

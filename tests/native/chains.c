@@ -102,7 +102,7 @@ TEST(a_deadline_breaks_a_chain) {
   close(fds[1]);
 }
 
-TEST(one_that_waits_can_time_out_and_leaves_its_predecessor_alone) {
+TEST(a_waiting_link_can_time_out_and_leaves_its_predecessor_alone) {
   int fds[2];
   make_socket_pair(fds);
   receive_reply_and_close(fds);

@@ -26,7 +26,7 @@ static void assert_turn_reports_the_readable(void) {
     assert_int_equal(probes[i].callbacks, is_readable(fds[i][0]));
 }
 
-TEST(each_turn_reports_exactly_the_readable_members) {
+TEST(each_turn_reports_exactly_the_readable_ones_of_many_fds) {
   unsigned seed = 1;
   gather_crowd(GYRE_IN);
   for (int round = 0; round < ROUNDS; round++) {
@@ -43,7 +43,7 @@ TEST(each_turn_reports_exactly_the_readable_members) {
     discard_both(fds[i]);
 }
 
-TEST(a_drained_crowd_sleeps_and_is_woken) {
+TEST(the_loop_sleeps_when_many_fds_are_drained_and_wakes_again) {
   for (uint32_t hint = 0; hint <= GYRE_HINT; hint += GYRE_HINT) {
     gather_crowd(GYRE_IN | hint);
     for (int i = 0; i < CROWD; i++)
@@ -58,7 +58,7 @@ TEST(a_drained_crowd_sleeps_and_is_woken) {
   }
 }
 
-TEST(the_peer_of_each_member_sees_its_close_without_a_run) {
+TEST(the_peer_of_each_of_many_sockets_sees_its_close_without_a_run) {
   gather_crowd(GYRE_IN);
   for (int i = 0; i < CROWD; i++) {
     drain(fds[i][0]);

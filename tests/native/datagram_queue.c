@@ -54,7 +54,7 @@ static void queue_addressed(size_t number, size_t size) {
   assert_ok(gyre_sendmsg(loop, &calls[number].op, fds[1], &messages[number], 0, record));
 }
 
-TEST(they_leave_in_order_with_few_syscalls) {
+TEST(queued_datagrams_leave_in_order_with_few_syscalls) {
   make_unconnected();
   for (size_t i = 0; i < COUNT; i++)
     queue_addressed(i, size_of(i));
@@ -65,7 +65,7 @@ TEST(they_leave_in_order_with_few_syscalls) {
   end();
 }
 
-TEST(those_of_a_connected_socket_leave_in_one_turn) {
+TEST(queued_datagrams_of_a_connected_socket_leave_in_one_turn) {
   make_link(LINK_UDP, fds);
   for (size_t i = 0; i < COUNT; i++)
     queue(i, size_of(i));
@@ -76,7 +76,7 @@ TEST(those_of_a_connected_socket_leave_in_one_turn) {
   end();
 }
 
-TEST(each_that_is_too_large_fails_alone) {
+TEST(each_datagram_that_is_too_large_fails_alone) {
   for (size_t period = 2; period < COUNT; period *= 4) {
     make_unconnected();
     for (size_t i = 0; i < COUNT; i++)
@@ -117,14 +117,14 @@ static void fill_local_receiver(void) {
   assert_int_equal(calls[COUNT / 2].callbacks, 0);
 }
 
-TEST(they_wait_for_a_full_local_receiver) {
+TEST(queued_datagrams_wait_for_a_full_local_receiver) {
   fill_local_receiver();
   for (size_t i = 0; i < COUNT; i++)
     expect(i);
   end();
 }
 
-TEST(those_that_are_cancelled_while_they_wait_never_leave) {
+TEST(datagrams_that_are_cancelled_while_they_wait_never_leave) {
   fill_local_receiver();
   size_t first_waiting = 0;
   while (calls[first_waiting].callbacks > 0)

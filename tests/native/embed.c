@@ -26,7 +26,7 @@ static void run_embedded_until_positive(const int *count) {
   }
 }
 
-TEST(the_fd_is_one_epoll_set_that_starts_out_quiet) {
+TEST(the_loops_fd_is_one_epoll_set_that_starts_out_unreadable) {
   int fd = gyre_loop_fd(loop);
   assert_int_equal(gyre_loop_fd(loop), fd);
   assert_false(is_readable(fd));
@@ -35,7 +35,7 @@ TEST(the_fd_is_one_epoll_set_that_starts_out_quiet) {
   settle();
 }
 
-TEST(hazard_09_the_fd_turns_readable_at_once_and_stays_so_while_work_remains) {
+TEST(hazard_09_the_loops_fd_turns_readable_at_once_and_stays_so_while_work_remains) {
   for (enum link kind = 0; kind < LINK_KINDS; kind++) {
     struct probe probe = {0};
     make_link(kind, fds);
@@ -54,7 +54,7 @@ TEST(hazard_09_the_fd_turns_readable_at_once_and_stays_so_while_work_remains) {
   }
 }
 
-TEST(hazard_09_the_fd_announces_a_watch_set) {
+TEST(hazard_09_the_loops_fd_turns_readable_for_a_watch_set) {
   gyre_watch_set *set = gyre_watch_create(loop, NULL, NULL);
   make_socket_pair(fds);
   add_watch(set, fds[0], EPOLLIN | EPOLLET);
@@ -67,7 +67,7 @@ TEST(hazard_09_the_fd_announces_a_watch_set) {
   discard_both(fds);
 }
 
-TEST(hazard_09_the_fd_announces_operations) {
+TEST(hazard_09_the_loops_fd_turns_readable_for_operations) {
   for (enum link kind = 0; kind < SOCKET_LINKS; kind++) {
     struct call call = {0};
     char byte;
@@ -149,7 +149,7 @@ static void send_async(void) {
   gyre_async_send(&async);
 }
 
-TEST(the_fd_announces_wake_ups_and_jobs) {
+TEST(the_loops_fd_turns_readable_for_wake_ups_and_jobs) {
   gyre_async_start(loop, &async, count_async);
   for (int round = 0; round < 3; round++) {
     settle();
@@ -259,7 +259,7 @@ TEST(a_loop_still_runs_after_its_fd_met_the_limit_of_nested_epoll_sets) {
   discard_both(fds);
 }
 
-TEST(the_fd_starts_out_quiet_whatever_the_loop_has_done_and_awaits) {
+TEST(the_loops_fd_starts_out_unreadable_whatever_the_loop_has_done_and_awaits) {
   struct probe probe = {0};
   struct call call = {0};
   struct gate gate = {.open = true};
@@ -305,7 +305,7 @@ TEST(a_watcher_that_starts_between_runs_shows_exactly_while_its_fd_is_ready) {
   }
 }
 
-TEST(a_watcher_that_fails_between_runs_shows) {
+TEST(a_watcher_that_fails_between_runs_makes_the_loops_fd_readable) {
   struct probe probe = {0};
   make_socket_pair(fds);
   settle();
@@ -316,7 +316,7 @@ TEST(a_watcher_that_fails_between_runs_shows) {
   gyre_watcher_stop(loop, &probe.watcher);
 }
 
-TEST(operations_cancels_and_tasks_between_runs_show) {
+TEST(operations_cancels_and_tasks_between_runs_make_the_loops_fd_readable) {
   struct call call = {0};
   struct named_hook hook = {.name = "hook"};
   char byte;

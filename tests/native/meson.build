@@ -1,3 +1,16 @@
+native_tools = declare_dependency(
+  link_with: static_library('native-tools', 'tools.c', 'tools_fd.c',
+    include_directories: support_include,
+    dependencies: [cmocka, gyre_dep],
+  ),
+  dependencies: native_fixture,
+)
+
+# First, so that `gyre check` begins with it.
+native_tests += [['native-contract',
+  executable('contract', 'contract.c', dependencies: native_tools, kwargs: native_install),
+]]
+
 foreach name : [
   'builtin_multishot',
   'builtin_shuffle',
@@ -8,14 +21,6 @@ foreach name : [
   )
   native_tests += [['native-' + name, program]]
 endforeach
-
-native_tools = declare_dependency(
-  link_with: static_library('native-tools', 'tools.c', 'tools_fd.c',
-    include_directories: support_include,
-    dependencies: [cmocka, gyre_dep],
-  ),
-  dependencies: native_fixture,
-)
 
 foreach name : [
   'async',

@@ -209,7 +209,7 @@ TEST(a_flood_starves_no_other_socket) {
   finish(&other);
 }
 
-TEST(more_sockets_speak_at_once_than_the_pool_had_buffers) {
+TEST(all_bytes_arrive_when_more_sockets_have_data_than_the_pool_had_buffers) {
   static struct receiver crowd[150];
   for (size_t i = 0; i < COUNT_OF(crowd); i++)
     begin(&crowd[i], LINK_UNIX);
@@ -244,7 +244,7 @@ TEST(a_deadline_that_each_result_moves_is_an_idle_time_out) {
   discard_both(one.fds);
 }
 
-TEST(it_takes_its_turn_among_the_receives_of_its_socket) {
+TEST(a_multishot_receive_takes_its_turn_among_the_receives_of_its_socket) {
   struct call before = {0}, after = {0};
   unsigned char bytes[2];
   begin(&one, LINK_TCP);
@@ -263,7 +263,7 @@ TEST(it_takes_its_turn_among_the_receives_of_its_socket) {
   discard_both(one.fds);
 }
 
-TEST(a_close_ends_it_first_and_the_peer_sees_that_at_once) {
+TEST(a_close_ends_a_multishot_receive_first_and_the_peer_sees_that_at_once) {
   begin(&one, LINK_TCP);
   send_more(&one, 1);
   catch_up(&one);
@@ -283,7 +283,7 @@ static void exchange_a_little(void) {
   send_more(&one, 10);
 }
 
-TEST(it_goes_on_when_the_loop_changes_thread_or_is_embedded) {
+TEST(a_multishot_receive_goes_on_when_the_loop_changes_thread_or_is_embedded) {
   begin(&one, LINK_TCP);
   exchange_a_little();
   on_another_thread(exchange_a_little);
@@ -294,7 +294,7 @@ TEST(it_goes_on_when_the_loop_changes_thread_or_is_embedded) {
   finish(&one);
 }
 
-TEST(a_watcher_for_edges_hides_nothing_from_it) {
+TEST(an_edge_triggered_watcher_hides_nothing_from_a_multishot_receive) {
   struct probe probe = {0};
   begin(&one, LINK_UNIX);
   start_probe(&probe, one.fds[0], GYRE_IN | GYRE_EDGE);
@@ -303,7 +303,7 @@ TEST(a_watcher_for_edges_hides_nothing_from_it) {
   finish(&one);
 }
 
-TEST(what_could_miss_its_bytes_is_refused) {
+TEST(a_read_that_could_miss_the_bytes_of_a_multishot_receive_is_refused) {
   char byte;
   int fds[2];
   begin(&one, LINK_TCP);

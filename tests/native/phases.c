@@ -134,7 +134,7 @@ TEST(a_loop_that_nothing_keeps_alive_does_not_wait) {
   discard_both(fds);
 }
 
-TEST(otherwise_the_timeout_is_the_time_to_the_next_timer) {
+TEST(without_other_work_the_timeout_is_the_time_to_the_next_timer) {
   struct named_timer timers[] = {{.name = "stopped"}, {.name = "near"}, {.name = "far"}};
   turns(1);
   const uint64_t start_ns = gyre_now_ns(loop);
@@ -219,7 +219,7 @@ static void raise_during_wait(void) {
   assert_true(handled_at_ms >= 300);
 }
 
-TEST(a_blocked_signal_waits_for_the_end_of_the_sleep) {
+TEST_OF_RULE(RULE_MASK, a_blocked_signal_waits_for_the_end_of_the_sleep) {
   skip_under_qemu("QEMU delivers the signal only at a later syscall");
   assert_int_equal(gyre_loop_block_signal(loop, 1000), -EINVAL);
   assert_ok(gyre_loop_block_signal(loop, SIGUSR2));

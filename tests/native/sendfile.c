@@ -29,7 +29,7 @@ static void stall(void) {
   run_until_readable(out[0]);
 }
 
-TEST(it_sends_a_range_in_order_with_other_sends_and_leaves_the_position) {
+TEST(a_sendfile_sends_a_range_in_order_with_other_sends_and_leaves_the_position) {
   for (enum link kind = 0; kind < STREAM_LINKS; kind++) {
     begin(kind);
     assert_ok(fcntl(out[1], F_SETFL, 0));
@@ -46,7 +46,7 @@ TEST(it_sends_a_range_in_order_with_other_sends_and_leaves_the_position) {
   }
 }
 
-TEST(it_is_short_at_the_end_of_the_file_which_ends_a_chain) {
+TEST(a_sendfile_is_short_at_the_end_of_the_file_which_ends_a_chain) {
   const size_t cases[][3] = {
       {BULK - 5, SIZE_MAX, 5}, {BULK - 5, 6, 5}, {BULK + 1, 9, 0}, {0, 0, 0}, {1, 2, 2}};
   begin(LINK_UNIX);
@@ -122,7 +122,7 @@ TEST(slow_peers_occupy_no_worker) {
   end();
 }
 
-TEST(cut_part_way_it_reports_what_left_and_takes_later_sends_along) {
+TEST(an_interrupted_sendfile_reports_what_left_and_ends_later_sends_too) {
   for (int by_deadline = 0; by_deadline < 2; by_deadline++) {
     stall();
     start_text(&other, out[1], &pieces[0], "behind");
@@ -139,7 +139,7 @@ TEST(cut_part_way_it_reports_what_left_and_takes_later_sends_along) {
   }
 }
 
-TEST(it_waits_for_a_worker_and_a_deadline_there_cuts_nothing) {
+TEST(a_sendfile_waits_for_a_worker_and_a_deadline_there_cuts_nothing) {
   static struct gate gates[4];
   begin(LINK_UNIX);
   for (size_t i = 0; i < COUNT_OF(gates); i++) {
@@ -160,7 +160,7 @@ TEST(it_waits_for_a_worker_and_a_deadline_there_cuts_nothing) {
 }
 
 /* After one turn a worker often has it. */
-TEST(closing_either_fd_ends_it_first) {
+TEST(closing_either_fd_ends_a_sendfile_first) {
   for (int round = 0; round < 24; round++) {
     bool closes_file = round & 1;
     begin(LINK_UNIX);
@@ -201,7 +201,7 @@ static void end_in_child(void) {
   assert_ok(gyre_loop_destroy(loop));
 }
 
-TEST(one_that_has_begun_stays_the_parents) {
+TEST(a_sendfile_that_has_begun_stays_with_the_parent_after_a_fork) {
   stall();
   start_text(&other, out[1], &pieces[0], ">");
   run_in_child(end_in_child);

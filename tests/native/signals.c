@@ -62,7 +62,7 @@ static void own_handler(int number UNUSED) {
   handled++;
 }
 
-TEST(each_loop_hears_it_and_the_last_restores_the_handler) {
+TEST(each_loop_gets_the_signal_and_the_last_restores_the_handler) {
   gyre_loop *second_loop;
   struct catcher here, there = {0};
   assert_ptr_equal(signal(SIGUSR1, own_handler), SIG_DFL);
@@ -125,7 +125,7 @@ TEST(a_pause_a_cancel_and_a_deadline_lose_no_signal) {
   stop(&catcher);
 }
 
-TEST(an_unreferenced_or_chained_one_holds_nothing) {
+TEST(an_unreferenced_or_chained_signal_operation_holds_nothing) {
   struct catcher first, chained = {0};
   start(&first, SIGUSR1);
   gyre_unref(loop, &first.op.source);

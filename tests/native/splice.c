@@ -63,7 +63,7 @@ static void pump_bulk(void) {
   discard_both(out);
 }
 
-TEST(every_byte_passes_between_any_two_kinds) {
+TEST(a_splice_moves_every_byte_between_any_two_kinds_of_fd) {
   const enum link kinds[] = {LINK_TCP, LINK_UNIX, LINK_PIPE};
   for (size_t from = 0; from < COUNT_OF(kinds); from++)
     for (size_t to = 0; to < COUNT_OF(kinds); to++) {
@@ -85,11 +85,11 @@ static void pump_without_fds(void) {
   assert_ok(setrlimit(RLIMIT_NOFILE, &limit));
 }
 
-TEST(it_needs_no_free_fd) {
+TEST(a_splice_needs_no_free_fd) {
   run_in_child(pump_without_fds);
 }
 
-TEST(it_takes_no_more_than_its_length_and_keeps_order_on_both_fds) {
+TEST(a_splice_takes_no_more_than_its_length_and_keeps_order_on_both_fds) {
   struct call first_read = {.name = "read"}, last_read = {0};
   char first, last;
   make_links(LINK_UNIX, LINK_UNIX);
@@ -105,13 +105,13 @@ TEST(it_takes_no_more_than_its_length_and_keeps_order_on_both_fds) {
   assert_int_equal(write(in[1], "abcde", 5), 5);
   run();
   assert_notes("read splice send");
-  assert_int_equal(call.result, 2);
-  assert_true(first == 'a' && last == 'd');
-  assert_arrives("<bc>");
+  assert_in_range(call.result, 1, 2);
+  assert_true(first == 'a' && last == 'b' + call.result);
+  assert_arrives(call.result == 2 ? "<bc>" : "<b>");
   discard_links();
 }
 
-TEST(behind_a_blocked_send_it_takes_nothing) {
+TEST(a_splice_behind_a_blocked_send_takes_nothing) {
   make_links(LINK_UNIX, LINK_UNIX);
   size_t stuck = choke(out[1]);
   start_text(&other, out[1], &pieces[0], "<");
@@ -123,7 +123,12 @@ TEST(behind_a_blocked_send_it_takes_nothing) {
   start_splice(&call, 3);
   turns(2);
   assert_int_equal(collect(out[0], arrived, stuck), stuck);
-  assert_arrives("<abc");
+  assert_arrives("<");
+  for (ssize_t moved = result_of(&call); moved < 3; moved += result_of(&call)) {
+    assert_true(call.result > 0);
+    start_splice(&call, 3);
+  }
+  assert_arrives("abc");
   run();
   discard_links();
 }
@@ -134,9 +139,9 @@ TEST(a_socket_can_echo_to_itself_and_blocking_fds_do_not_block) {
   assert_ok(gyre_splice(loop, &call.op, in[0], in[0], 9, record));
   turns(2);
   assert_int_equal(write(in[1], "abc", 3), 3);
-  assert_int_equal(result_of(&call), 3);
-  assert_int_equal(collect(in[1], arrived, 3), 3);
-  assert_memory_equal(arrived, "abc", 3);
+  assert_in_range(result_of(&call), 1, 3);
+  assert_int_equal(collect(in[1], arrived, (size_t)call.result), call.result);
+  assert_memory_equal(arrived, "abc", (size_t)call.result);
   discard_links();
 }
 
@@ -179,7 +184,7 @@ TEST(a_cancel_or_a_deadline_loses_nothing_while_it_waits_for_input) {
 static size_t stall_with_bytes(void) {
   make_links(LINK_UNIX, LINK_PIPE);
   size_t stuck = choke(out[1]);
-  feed(in, "lost");
+  feed(in, "x"); /* one byte, as a splice may take fewer than there are */
   start_splice(&call, 9);
   turns(3);
   assert_false(is_readable(in[0]));
@@ -207,7 +212,7 @@ TEST(an_end_that_loses_bytes_says_so_and_no_send_follows) {
   }
 }
 
-TEST(closing_either_fd_cancels_it_first_even_in_a_chain) {
+TEST(closing_either_fd_cancels_a_splice_first_even_in_a_chain) {
   for (int round = 0; round < 16; round++) {
     bool closes_input = round & 1, is_chained = round & 2;
     int idle[2];
@@ -283,7 +288,7 @@ static void splice_to_nobody(void) {
   }
 }
 
-TEST(it_raises_no_sigpipe_and_leaves_the_programs_own_alone) {
+TEST(a_splice_raises_no_sigpipe_and_leaves_the_programs_own_alone) {
   run_in_child(splice_to_nobody);
 }
 
@@ -299,7 +304,7 @@ TEST(a_reset_of_the_input_is_no_end_and_does_not_cut_the_output) {
   discard_both(out);
 }
 
-TEST(urgent_data_neither_stalls_nor_ends_it) {
+TEST(urgent_data_neither_stalls_nor_ends_a_splice) {
   for (int ends = 0; ends < 2; ends++) {
     make_links(LINK_TCP, LINK_UNIX);
     assert_ok(setsockopt(in[0], SOL_SOCKET, SO_OOBINLINE, &(int){1}, sizeof(int)));
@@ -312,7 +317,7 @@ TEST(urgent_data_neither_stalls_nor_ends_it) {
   }
 }
 
-TEST(it_gets_the_bytes_that_were_received_ahead) {
+TEST(a_splice_gets_the_bytes_that_were_received_ahead) {
   make_links(LINK_TCP, LINK_UNIX);
   assert_ok(gyre_buffer_socket(loop, in[0], GYRE_READ_AHEAD));
   for (int i = 0; i < 12; i++) {
@@ -352,8 +357,8 @@ TEST(a_forked_child_shares_no_pipe_and_leaves_taken_bytes_to_its_parent) {
   assert_int_equal(read(link[1], arrived, 9), 2);
   assert_memory_equal(arrived, "xy", 2);
   assert_int_equal(collect(out[0], arrived, stuck), stuck);
-  assert_arrives("lost");
-  assert_int_equal(result_of(&call), 4);
+  assert_arrives("x");
+  assert_int_equal(result_of(&call), 1);
   discard_both(link);
   discard_links();
 }
@@ -361,13 +366,13 @@ TEST(a_forked_child_shares_no_pipe_and_leaves_taken_bytes_to_its_parent) {
 static void finish_stalled(void) {
   turns(1);
   drain(out[0]);
-  assert_int_equal(result_of(&call), 4);
+  assert_int_equal(result_of(&call), 1);
 }
 
-TEST(it_goes_on_in_another_thread) {
+TEST(a_splice_goes_on_in_another_thread) {
   stall_with_bytes();
   on_another_thread(finish_stalled);
-  assert_arrives("lost");
+  assert_arrives("x");
   discard_links();
 }
 
@@ -377,7 +382,7 @@ TEST(an_embedder_is_woken_for_both_sides) {
   choke(out[1]);
   start_splice(&call, 9);
   turns(2);
-  feed(in, "abc");
+  feed(in, "x");
   while (is_readable(in[0])) {
     await_events(fd, POLLIN);
     turns(1);
@@ -387,7 +392,7 @@ TEST(an_embedder_is_woken_for_both_sides) {
     await_events(fd, POLLIN);
     turns(1);
   }
-  assert_arrives("abc");
+  assert_arrives("x");
   discard_links();
 }
 

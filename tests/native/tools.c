@@ -23,14 +23,20 @@ void run_for_ms(unsigned ms) {
   gyre_update_time(loop);
   gyre_timer_start(loop, &timer, ms * MS, do_nothing);
   while (gyre_active(&timer.source))
-    assert_true(gyre_run(loop, GYRE_RUN_ONCE) >= 0);
+    assert_in_range(gyre_run(loop, GYRE_RUN_ONCE), 0, 1);
 }
 
 void run_until_positive(const int *count) {
   while (*count <= 0) {
     assert_true(gyre_alive(loop));
-    assert_true(gyre_run(loop, GYRE_RUN_ONCE) >= 0);
+    assert_in_range(gyre_run(loop, GYRE_RUN_ONCE), 0, 1);
   }
+}
+
+void assert_did_not_spin(clock_t cpu_before) {
+  const long cpu_ms = (long)((clock() - cpu_before) / (CLOCKS_PER_SEC / 1000));
+  if (cpu_ms > 45)
+    fail_msg("the loop spun: it used %ld ms of CPU time in a wait of 60 ms", cpu_ms);
 }
 
 void assert_sleeps(void) {
@@ -38,9 +44,14 @@ void assert_sleeps(void) {
   const gyre_counters before = counters();
   const clock_t cpu_before = clock();
   run_for_ms(60);
-  assert_in_range(counters().turns - before.turns, 1, 30);
-  assert_in_range(counters().backend_calls - before.backend_calls, 0, 100);
-  assert_in_range(clock() - cpu_before, 0, CLOCKS_PER_SEC * 45 / 1000);
+  const uint64_t turns_while_idle = counters().turns - before.turns;
+  const uint64_t syscalls_while_idle = counters().backend_calls - before.backend_calls;
+  if (turns_while_idle > 30 || syscalls_while_idle > 100)
+    fail_msg(
+        "the loop spun: with nothing to do for 60 ms, it made %ju turns and %ju backend syscalls",
+        (uintmax_t)turns_while_idle, (uintmax_t)syscalls_while_idle);
+  assert_true(turns_while_idle >= 1);
+  assert_did_not_spin(cpu_before);
 }
 
 gyre_counters counters(void) {

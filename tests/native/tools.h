@@ -13,6 +13,7 @@
 #include <gyre/watch.h>
 
 #include <stdatomic.h>
+#include <time.h>
 
 /* A callback's unused arguments. */
 #define UNUSED __attribute__((unused))
@@ -25,6 +26,8 @@ void run_for_ms(unsigned ms);
 void run_until_positive(const int *count);
 /* Runs for a while, and fails if the loop spins. */
 void assert_sleeps(void);
+/* After a wait of 60 ms that began when clock() was `cpu_before`. */
+void assert_did_not_spin(clock_t cpu_before);
 gyre_counters counters(void);
 /* Replaces the fixture's loop. */
 void use_loop_with(gyre_options options);

@@ -44,7 +44,9 @@ static bool has_events(int fd, short events, int timeout_ms) {
 }
 
 void await_events(int fd, short events) {
-  assert_true(has_events(fd, events, 20000));
+  if (!has_events(fd, events, 20000))
+    fail_msg("in 20 s, poll(2) did not report %s on the test's fd",
+             events == POLLRDHUP ? "that the other end had closed" : "the awaited event");
 }
 
 bool is_readable(int fd) {

@@ -32,7 +32,7 @@ static void change(int fd, uint32_t events, uint64_t data) {
   assert_ok(gyre_watch_ctl(set, EPOLL_CTL_MOD, fd, &(struct epoll_event){events, {.u64 = data}}));
 }
 
-TEST(every_error_is_the_kernels) {
+TEST(every_error_is_the_one_that_epoll_gives) {
   begin(NULL);
   write_file("file", "", 0);
   int kernel = epoll_create1(0);
@@ -73,7 +73,7 @@ TEST(an_fd_is_in_one_set_of_a_loop) {
   end();
 }
 
-TEST(level_edge_and_one_shot) {
+TEST(level_triggered_edge_triggered_and_one_shot_watches_behave_as_in_epoll) {
   begin(NULL);
   add_watch(set, fds[0], EPOLLIN);
   assert_int_equal(events_of_wait(set), 0);
@@ -96,7 +96,7 @@ TEST(level_edge_and_one_shot) {
   end();
 }
 
-TEST(urgent_data_and_a_reset) {
+TEST(urgent_data_and_a_reset_are_reported_as_in_epoll) {
   begin(NULL);
   int tcp[2];
   make_tcp_pair(tcp);

@@ -8,7 +8,7 @@
 static int fds[2];
 static struct probe probe;
 
-TEST(an_edge_is_reported_once_and_again_after_a_restart) {
+TEST_OF_RULE(RULE_EDGE, an_edge_is_reported_once_and_again_after_a_restart) {
   for (enum link kind = 0; kind < LINK_KINDS; kind++) {
     make_link(kind, fds);
     start_probe(&probe, fds[0], GYRE_IN | GYRE_EDGE);
@@ -39,7 +39,7 @@ TEST(a_one_shot_watcher_stays_active_and_silent) {
   discard_both(fds);
 }
 
-TEST(every_event_that_holds_is_reported_together) {
+TEST_OF_RULE(RULE_EVENTS, every_event_that_holds_is_reported_together) {
   make_tcp_pair(fds);
   start_probe(&probe, fds[0], GYRE_IN | GYRE_OUT | GYRE_PRI | GYRE_RDHUP);
   assert_int_equal(events_of_turn(&probe), GYRE_OUT);
@@ -53,7 +53,7 @@ TEST(every_event_that_holds_is_reported_together) {
   discard_both(fds);
 }
 
-TEST(errors_and_hang_ups_come_unasked) {
+TEST_OF_RULE(RULE_EVENTS, errors_and_hang_ups_come_unasked) {
   for (int end = 0; end < 2; end++) {
     make_link(LINK_PIPE, fds);
     start_probe(&probe, fds[end], 0);
@@ -87,7 +87,7 @@ TEST(bad_starts_are_refused_and_change_nothing) {
   discard_both(fds);
 }
 
-TEST(a_closed_fd_gives_an_error_and_pauses_the_watcher) {
+TEST_OF_RULE(RULE_ERROR_ENDS_WATCH, a_closed_fd_gives_an_error_and_pauses_the_watcher) {
   start_probe(&probe, 700, GYRE_IN);
   run();
   assert_int_equal(probe.events, -EBADF);
@@ -216,7 +216,7 @@ TEST(a_watcher_shares_its_fd_with_operations) {
   }
 }
 
-TEST(a_destroyed_loop_holds_no_file) {
+TEST_OF_RULE(RULE_CLOSE, a_destroyed_loop_holds_no_file) {
   make_socket_pair(fds);
   struct probe forgotten = {0};
   start_probe(&forgotten, fds[0], GYRE_IN);

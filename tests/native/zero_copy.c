@@ -20,14 +20,14 @@ static void send_between_others(enum link kind, size_t length) {
   discard_both(out);
 }
 
-TEST(it_sends_every_byte_in_order_with_other_sends) {
+TEST(a_zero_copy_send_sends_every_byte_in_order_with_other_sends) {
   const size_t lengths[] = {0, 1, 20000, BULK};
   for (enum link kind = 0; kind < STREAM_LINKS; kind++)
     for (size_t i = 0; i < COUNT_OF(lengths); i++)
       send_between_others(kind, lengths[i]);
 }
 
-TEST(on_a_datagram_socket_each_is_one_datagram) {
+TEST(on_a_datagram_socket_each_zero_copy_send_is_one_datagram) {
   make_link(LINK_UDP, out);
   start_lending(20000);
   assert_ok(gyre_send_zero_copy(loop, &other.op, out[1], bulk, 5, record));
@@ -50,7 +50,7 @@ TEST(a_cancel_or_a_deadline_does_not_free_the_bytes_early) {
   discard_both(out);
 }
 
-TEST(cut_part_way_it_reports_what_left_and_takes_later_sends_along) {
+TEST(an_interrupted_zero_copy_send_reports_what_left_and_ends_later_sends_too) {
   make_narrow_link(LINK_TCP, out);
   start_lending(BULK);
   start_text(&other, out[1], &pieces[0], "behind");
@@ -66,7 +66,7 @@ TEST(cut_part_way_it_reports_what_left_and_takes_later_sends_along) {
 }
 
 /* Its first part has left, and the rest waits for room. An embedded loop waits without a ring. */
-TEST(a_close_or_a_deadline_ends_one_that_is_part_way) {
+TEST(a_close_or_a_deadline_ends_a_partly_sent_zero_copy_send) {
   for (int round = 0; round < 4; round++) {
     bool closes = round & 1;
     make_narrow_link(LINK_TCP, out);
@@ -90,7 +90,7 @@ TEST(a_close_or_a_deadline_ends_one_that_is_part_way) {
   }
 }
 
-TEST(a_close_happens_at_once_and_calls_back_after_it) {
+TEST(a_close_happens_at_once_and_calls_back_after_the_zero_copy_send) {
   for (int releases_first = 0; releases_first < 2; releases_first++) {
     leave_bytes_queued();
     int released = releases_first ? gyre_release_fd(loop, out[1]) : 0;
@@ -107,7 +107,7 @@ TEST(a_close_happens_at_once_and_calls_back_after_it) {
   }
 }
 
-TEST(a_later_file_with_the_same_number_does_not_wait_for_it) {
+TEST(a_later_file_with_the_same_number_does_not_wait_for_a_zero_copy_send) {
   int link[2];
   leave_bytes_queued();
   gyre_release_fd(loop, out[1]);
@@ -122,7 +122,7 @@ TEST(a_later_file_with_the_same_number_does_not_wait_for_it) {
   discard_both(link);
 }
 
-TEST(a_close_that_resets_ends_it_although_the_peer_never_reads) {
+TEST(a_close_that_resets_ends_a_zero_copy_send_although_the_peer_never_reads) {
   leave_bytes_queued();
   assert_ok(setsockopt(out[1], SOL_SOCKET, SO_LINGER, &(struct linger){1}, sizeof(struct linger)));
   assert_ok(gyre_close(loop, &other.op, out[1], record));
@@ -156,7 +156,7 @@ static void send_without_locked_memory(void) {
   send_between_others(LINK_TCP, BULK);
 }
 
-TEST(it_works_where_no_memory_may_be_pinned) {
+TEST(a_zero_copy_send_works_where_no_memory_may_be_pinned) {
   run_in_child(send_without_locked_memory);
 }
 
@@ -173,7 +173,7 @@ TEST(a_forked_child_does_not_wait_for_its_parents_pages) {
   discard_both(out);
 }
 
-TEST(it_outlasts_a_change_of_thread) {
+TEST(a_zero_copy_send_outlasts_a_change_of_thread) {
   leave_bytes_queued();
   on_another_thread(assert_loop_works);
   assert_bulk_arrives(QUEUED);

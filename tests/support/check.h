@@ -7,13 +7,8 @@
 #ifndef GYRE_TESTS_CHECK_H
 #define GYRE_TESTS_CHECK_H
 
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
+#include "assertions.h"
+#include "rules.h"
 
 #include <errno.h>
 #include <netinet/in.h>
@@ -23,18 +18,20 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define MS 1000000ULL /* in nanoseconds */
 
-#define assert_ok(call) assert_int_equal((call), 0)
-
 /* Defines a test. It runs between fixture_begin and fixture_end, in a scratch directory of its own,
- * and fails if it leaks an fd or takes a minute. `PROGRAM PATTERN` runs those that match. */
-#define TEST(name)                                                                                 \
+ * and fails if it leaks an fd or takes a minute. `PROGRAM PATTERN` runs those that match.
+ * `gyre check` prints the name as what was expected, so it must read as a sentence. */
+#define TEST(name) TEST_OF_RULE(NULL, name)
+
+/* The same, for a test of one rule of rules.h. A hazard's test has its rules by its number. */
+#define TEST_OF_RULE(rule, name)                                                                   \
   static void name(void);                                                                          \
   __attribute__((constructor)) static void register_##name(void) {                                 \
-    register_test(#name, name);                                                                    \
+    register_test(#name, name, rule);                                                              \
   }                                                                                                \
   static void name(void)
 
-void register_test(const char *name, void (*body)(void));
+void register_test(const char *name, void (*body)(void), const char *rules);
 
 /* Supplied by native.c or libuv.c. What fixture_prepare opens does not count as a leak. */
 void fixture_prepare(void);
@@ -60,7 +57,9 @@ void assert_backend(const char *name);
 /* A log of callbacks, as words: note("timer"); note("read%d", 3); assert_notes("timer read3"). */
 void note(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Also empties the log. */
-void assert_notes(const char *expected);
+#define assert_notes(expected)                                                                     \
+  ASSERTION("the log of callbacks equals " #expected, "the log", #expected, check_notes, (expected))
+void check_notes(const struct assertion *assertion, const char *expected);
 
 uint64_t clock_ns(void);
 void sleep_ms(unsigned ms);

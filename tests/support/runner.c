@@ -1,4 +1,12 @@
-/* main(): runs the registered tests under cmocka. */
+/*
+ * main() of a test program.
+ *
+ *   PROGRAM [PATTERN]      runs the tests under cmocka
+ *   PROGRAM --list         prints each test's name and then its rules, with tabs between them
+ *   PROGRAM --alone NAME   runs one test, prints only why it failed, and exits 0, 1 or EXIT_SKIPPED
+ *
+ * `gyre check` uses the last two. $GYRE_TEST_TIMEOUT replaces a test's time limit, in seconds.
+ */
 #include "check.h"
 
 #include <dirent.h>
@@ -13,18 +21,21 @@ enum { TESTS_MAX = 512, TIME_LIMIT_S = 60 };
 static struct test {
   const char *name;
   void (*body)(void);
+  const char *rules;
 } tests[TESTS_MAX];
 static size_t test_count;
 
 static char scratch[256];
 static int fds_before;
 static bool is_child;
+static pid_t runner_pid;
+static unsigned time_limit_s = TIME_LIMIT_S;
 static char notes[16384];
 
-void register_test(const char *name, void (*body)(void)) {
+void register_test(const char *name, void (*body)(void), const char *rules) {
   if (test_count == TESTS_MAX)
     abort();
-  tests[test_count++] = (struct test){name, body};
+  tests[test_count++] = (struct test){name, body, rules ? rules : rules_of_hazard(name)};
 }
 
 void note(const char *format, ...) {
@@ -38,15 +49,34 @@ void note(const char *format, ...) {
   va_end(arguments);
 }
 
-void assert_notes(const char *expected) {
-  assert_string_equal(notes, expected);
+void check_notes(const struct assertion *assertion, const char *expected) {
+  check_strings(assertion, true, notes, expected);
   notes[0] = '\0';
+}
+
+static int remove_entry(const char *path, const struct stat *about, int type, struct FTW *walk) {
+  (void)about, (void)type, (void)walk;
+  return remove(path);
+}
+
+static void remove_scratch(void) {
+  nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+/* Without exit handlers, which might wait for work that the test has left unfinished. */
+static void exit_early(int status) {
+  if (getpid() == runner_pid)
+    remove_scratch();
+  fflush(NULL);
+  _exit(status);
 }
 
 static void end_as_skipped(void) {
   if (is_child)
     _exit(EXIT_SKIPPED);
   fixture_end();
+  if (failure_handler)
+    exit_early(EXIT_SKIPPED);
   skip();
 }
 
@@ -85,7 +115,7 @@ void run_in_child(void (*body)(void)) {
   if (child == 0) {
     is_child = true;
     setenv("CMOCKA_TEST_ABORT", "1", 1);
-    alarm(TIME_LIMIT_S);
+    alarm(time_limit_s);
     body();
 #ifdef WITH_COVERAGE
     exit(0); /* writes the child's counts */
@@ -97,7 +127,10 @@ void run_in_child(void (*body)(void)) {
   assert_int_equal(TEMP_FAILURE_RETRY(waitpid(child, &status, 0)), child);
   if (status == W_EXITCODE(EXIT_SKIPPED, 0))
     end_as_skipped();
-  assert_int_equal(status, 0);
+  if (WIFSIGNALED(status))
+    fail_msg("the test's child process ended with a signal: %s", strsignal(WTERMSIG(status)));
+  if (status != 0)
+    fail_msg("the test's child process failed, with exit status %d", WEXITSTATUS(status));
 }
 
 static int begin(void **state) {
@@ -107,22 +140,17 @@ static int begin(void **state) {
   assert_non_null(mkdtemp(scratch));
   assert_ok(chdir(scratch));
   notes[0] = '\0';
-  alarm(TIME_LIMIT_S);
+  alarm(time_limit_s);
   fixture_prepare();
   fds_before = count_open_fds();
   fixture_begin();
   return 0;
 }
 
-static int remove_entry(const char *path, const struct stat *about, int type, struct FTW *walk) {
-  (void)about, (void)type, (void)walk;
-  return remove(path);
-}
-
 static int end(void **state) {
   (void)state;
   assert_ok(chdir("/"));
-  nftw(scratch, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+  remove_scratch();
   return 0;
 }
 
@@ -130,15 +158,64 @@ static void run_body(void **state) {
   const struct test *test = *state;
   test->body();
   fixture_end();
-  assert_int_equal(count_open_fds(), fds_before);
+  const int fds_leaked = count_open_fds() - fds_before;
+  assert_int_equal(fds_leaked, 0);
 }
 
-int main(int argc, char **argv) {
+static void die_with_position(int number) {
+  if (is_child || getpid() == runner_pid)
+    print_position(); /* NOLINT(bugprone-signal-handler): the process is about to die anyway */
+  signal(number, SIG_DFL);
+  raise(number);
+}
+
+static void exit_with_failure(const char *message) {
+  fputs(message, stderr);
+  exit_early(EXIT_FAILURE);
+}
+
+static int run_alone(const char *name) {
+  static const int crashes[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+  for (size_t i = 0; i < COUNT_OF(crashes); i++)
+    signal(crashes[i], die_with_position);
+  failure_handler = exit_with_failure;
+  for (size_t i = 0; i < test_count; i++) {
+    if (strcmp(tests[i].name, name) != 0)
+      continue;
+    void *state = &tests[i];
+    begin(&state);
+    run_body(&state);
+    return end(&state);
+  }
+  fprintf(stderr, "no test is named %s\n", name);
+  return EXIT_FAILURE;
+}
+
+static int list_tests(void) {
+  for (size_t i = 0; i < test_count; i++)
+    printf("%s\t%s\n", tests[i].name, tests[i].rules ? tests[i].rules : "");
+  return 0;
+}
+
+static int run_under_cmocka(const char *pattern) {
   static struct CMUnitTest units[TESTS_MAX];
   for (size_t i = 0; i < test_count; i++)
     units[i] = (struct CMUnitTest){tests[i].name, run_body, begin, end, &tests[i]};
-  if (argc > 1)
-    cmocka_set_test_filter(argv[1]);
-  signal(SIGPIPE, SIG_IGN);
+  if (pattern)
+    cmocka_set_test_filter(pattern);
   return _cmocka_run_group_tests(program_invocation_short_name, units, test_count, NULL, NULL) != 0;
+}
+
+int main(int argc, char **argv) {
+  const char *timeout = getenv("GYRE_TEST_TIMEOUT");
+  if (timeout)
+    time_limit_s = (unsigned)strtoul(timeout, NULL, 10);
+  runner_pid = getpid();
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGALRM, die_with_position);
+  if (argc == 2 && strcmp(argv[1], "--list") == 0)
+    return list_tests();
+  if (argc == 3 && strcmp(argv[1], "--alone") == 0)
+    return run_alone(argv[2]);
+  return run_under_cmocka(argc > 1 ? argv[1] : NULL);
 }

@@ -22,7 +22,7 @@ TEST(a_write_takes_up_to_2_to_the_20_buffers) {
       assert_int_equal(uv_write(&request, &end.as.stream, buffers, wrong[i], NULL), UV_EINVAL);
     }
     assert_false(uv_loop_alive(loop));
-    assert_int_equal(uv_try_write(&end.as.stream, buffers, most), 3);
+    assert_in_range(uv_try_write(&end.as.stream, buffers, most), 1, 3);
     close_end(&end);
   }
   free(buffers);

@@ -13,7 +13,7 @@ static void begin(void) {
   open_busy_reader(&one);
 }
 
-TEST(small_and_large_transfers_alternate) {
+TEST(alternating_small_and_large_transfers_arrive_whole) {
   begin();
   for (size_t size = 2047; size < LARGE; size = size * 3 / 2) {
     feed(&one, size);
@@ -136,7 +136,7 @@ TEST(a_reset_follows_the_bytes) {
   }
 }
 
-TEST(hazard_1_a_close_ends_the_connection_without_a_run) {
+TEST(hazard_01_a_close_ends_the_connection_without_a_run) {
   begin();
   uv_close(&one.as.handle, NULL);
   collect_to_end(&one);
@@ -435,7 +435,7 @@ static void flood(struct connection *connection) {
     connection->fed += (size_t)count;
 }
 
-TEST(hazards_14_and_15_a_flood_starves_nobody_and_arrives_whole) {
+TEST(hazard_15_a_flood_starves_nobody_and_arrives_whole) {
   for (size_t i = 0; i < COUNT_OF(crowd_settings); i++) {
     open_crowd(crowd_settings[i]);
     open_busy_reader(&one);

@@ -161,7 +161,7 @@ TEST(an_escaped_fd_keeps_what_the_handle_has_not_delivered) {
   end();
 }
 
-TEST(so_does_an_fd_that_came_from_outside) {
+TEST(an_fd_from_outside_keeps_what_the_handle_has_not_delivered) {
   int fd;
   begin();
   assert_ok(uv_fileno((uv_handle_t *)&udp, &fd));

@@ -7,7 +7,7 @@
 #include <sys/resource.h>
 #include <sys/uio.h>
 
-TEST(direct_and_uncached_reads_at_depth) {
+TEST(many_direct_or_uncached_reads_in_flight_get_the_right_bytes) {
   for (int flags = 0; flags <= O_DIRECT; flags += O_DIRECT) {
     open_blocks(flags);
     for (int round = 0; round < 4; round++) {
@@ -21,7 +21,7 @@ TEST(direct_and_uncached_reads_at_depth) {
   }
 }
 
-TEST(direct_writes_at_depth) {
+TEST(many_direct_writes_in_flight_all_arrive) {
   EACH_PLACE(place) {
     create(0);
     places[place](start_writes);
@@ -83,7 +83,7 @@ static void assert_writes_as_syscall(int fd, size_t skew, size_t length, int64_t
   assert_int_equal(result, expected < 0 ? -errno : expected);
 }
 
-TEST(vectored_and_unaligned_writes) {
+TEST(vectored_and_unaligned_writes_match_the_syscall) {
   uv_buf_t pieces[8];
   create(0);
   for (int i = 0; i < 8; i++)

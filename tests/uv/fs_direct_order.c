@@ -114,7 +114,7 @@ TEST(hazard_24_a_written_file_is_not_busy_after_its_callback) {
   }
 }
 
-TEST(a_write_proceeds_while_the_loop_stands_still) {
+TEST_OF_RULE(RULE_START, a_write_proceeds_while_the_loop_stands_still) {
   EACH_PLACE(place) {
     create(0);
     places[place](write_and_await_the_file);

@@ -219,7 +219,7 @@ static void try_both_ways(void *lock) {
   note("%s/%s", reading ? uv_err_name(reading) : "read", writing ? uv_err_name(writing) : "write");
 }
 
-TEST(readers_share_and_writers_exclude) {
+TEST(readers_share_a_lock_and_writers_exclude_others) {
   uv_rwlock_t lock;
   assert_ok(uv_rwlock_init(&lock));
   uv_rwlock_rdlock(&lock);

@@ -314,8 +314,8 @@ TEST(a_pipe_carries_both_ways_on_any_fd) {
   options.stdio_count = COUNT_OF(stdio);
   pipe_at(9, DUPLEX);
   assert_ok(uv_spawn(loop, &process, &options));
-  uv_buf_t line = uv_buf_init((char *)"ab\n", 3);
-  assert_int_equal(uv_try_write((uv_stream_t *)&output, &line, 1), 3);
+  for (const char *next = "ab\n"; *next; next++) /* a longer write may be short */
+    assert_int_equal(uv_try_write((uv_stream_t *)&output, &(uv_buf_t){(char *)next, 1}, 1), 1);
   assert_string_equal(read_output(), "abab\n");
   assert_notes("exit0");
 }
@@ -472,14 +472,14 @@ TEST(a_loop_reaps_only_its_own_children_and_they_cost_no_fd) {
 
 TEST(a_childs_exit_comes_between_its_last_output_and_the_end_of_its_pipe) {
   since_libuv(52);
-  uv_process_options_t options = shell("printf bye");
+  uv_process_options_t options = shell("printf x"); /* one byte, which no read can split */
   pipe_at(1, UV_CREATE_PIPE | UV_WRITABLE_PIPE);
   assert_ok(uv_spawn(loop, &process, &options));
   await_zombie(process.pid);
   memset(text, 0, sizeof text);
   assert_ok(uv_read_start((uv_stream_t *)&output, on_alloc, on_read));
   uv_run(loop, UV_RUN_NOWAIT);
-  assert_string_equal(text, "bye");
+  assert_string_equal(text, "x");
   assert_notes("exit0");
   assert_false(uv_is_closing((uv_handle_t *)&output));
   uv_run(loop, UV_RUN_NOWAIT);
