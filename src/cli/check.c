@@ -95,20 +95,6 @@ static bool timed_out(int status) {
 
 /* ---- Explaining a failure ---- */
 
-/* Prints `before`, and then the word as a shell needs it. */
-static void print_word(const char *before, const char *word) {
-  static const char plain[] =
-      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/";
-  const char *quote = word[0] && !word[strspn(word, plain)] ? "" : "'";
-  printf("%s%s", before, quote);
-  for (; *word; word++)
-    if (*word == '\'')
-      fputs("'\\''", stdout);
-    else
-      putchar(*word);
-  fputs(quote, stdout);
-}
-
 static void print_expectation(const char *name) {
   if (strncmp(name, "hazard_", strlen("hazard_")) == 0)
     name += strlen("hazard_NN_");
@@ -148,20 +134,18 @@ static void print_rules(const char *rules) {
 
 static void print_commands(const struct test *test, int status) {
   const char *settings = getenv("GYRE_OPTIONS");
-  print_word("    run again: ", program_invocation_name);
-  print_word(" check --backend ", backend_argument);
-  if (settings && settings[0])
-    print_word(" --set ", settings);
+  print_shell_word("    run again: ", program_invocation_name);
+  print_shell_word(" check --backend ", backend_argument);
+  print_shell_word(" --set ", settings);
   if (timeout_s != TIMEOUT_DEFAULT_S)
     printf(" --timeout %u", timeout_s);
   printf(" %s:%s\n", test->program, test->name);
   if (!WIFSIGNALED(status))
     return;
-  print_word("    debug:     GYRE_BACKEND=", backend_argument);
-  print_word(" GYRE_TEST_BACKEND_NAME=", backend_name);
-  if (settings && settings[0])
-    print_word(" GYRE_OPTIONS=", settings);
-  print_word(" gdb --args ", test->path);
+  print_shell_word("    debug:     GYRE_BACKEND=", backend_argument);
+  print_shell_word(" GYRE_TEST_BACKEND_NAME=", backend_name);
+  print_shell_word(" GYRE_OPTIONS=", settings);
+  print_shell_word(" gdb --args ", test->path);
   printf(" --alone %s\n", test->name);
 }
 
