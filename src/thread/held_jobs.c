@@ -61,8 +61,18 @@ static void free_slot(struct slot *slot) {
     memmove(slot, slot + 1, (size_t)(held.slots + --held.slot_count - slot) * sizeof *slot);
 }
 
+static void give_to_pool(gyre_job *job) {
+  gyre_list_remove(&job->source.link);
+  gyre_list_append(&pool.queue, &job->source.link);
+}
+
+/* A job that was let go still has its worker. Behind a pool full of those, the rest queue for real,
+ * so that the pool can grow. */
 static void fill_slots(uint64_t from_ns) {
-  while (held.slot_count < pool.size && held.slot_count < held.slot_capacity &&
+  unsigned taken = pool.running - (held.runner && pool.running > 0);
+  if (taken >= pool.size && held.slot_count == 0)
+    gyre_list_splice(&pool.queue, &held.queue);
+  while (held.slot_count + taken < pool.size && held.slot_count < held.slot_capacity &&
          !gyre_list_empty(&held.queue)) {
     gyre_job *job = job_of(gyre_list_pop(&held.queue));
     gyre_list_append(&held.in_slots, &job->source.link);
@@ -79,11 +89,6 @@ static struct slot *first_due(bool skips_those_that_ran) {
 }
 
 /* ---- Running one ---- */
-
-static void give_to_pool(gyre_job *job) {
-  gyre_list_remove(&job->source.link);
-  gyre_list_append(&pool.queue, &job->source.link);
-}
 
 static void wait_a_while(pthread_cond_t *condition, uint64_t span_ns) {
   const struct timespec end = timespec_of((int64_t)(real_clock_ns() + span_ns));
@@ -271,7 +276,7 @@ void held_jobs_advance(void) {
       break;
     take_step(slot);
   }
-  unlock_pool();
+  call_worker_and_unlock();
 }
 
 uint64_t held_jobs_next_ns(void) {

@@ -348,6 +348,26 @@ TEST(a_job_may_wait_for_the_loop) {
   assert_string_equal(story, "A");
 }
 
+static void cancel_rest_and_post(gyre_loop *unused UNUSED, gyre_timer *timer UNUSED) {
+  for (size_t i = 2; i < JOBS; i++)
+    assert_ok(gyre_job_cancel(&jobs[i]));
+  sem_post(&signal_from_loop);
+  sem_post(&signal_from_loop);
+}
+
+TEST(no_job_overtakes_those_that_block_every_worker) {
+  gyre_timer timer = {0};
+  sem_init(&signal_from_loop, 0, 0);
+  assert_ok(gyre_pool_configure(2, NULL));
+  submit_jobs(1, 2, wait_for_loop);
+  for (size_t i = 2; i < JOBS; i++)
+    assert_ok(gyre_job_submit(loop, &jobs[i], 0, tell_of_run, tell_of_callback));
+  gyre_timer_start(loop, &timer, 50 * MS, cancel_rest_and_post);
+  run();
+  assert_int_equal(strspn(story, "ABUVWXYZ"), JOBS);
+  assert_ok(gyre_pool_configure(4, NULL));
+}
+
 static void post_for_loop(gyre_job *job UNUSED) {
   sem_post(&signal_from_job);
 }
