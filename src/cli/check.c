@@ -275,7 +275,8 @@ static int check_programs(char *list_path, const char *pattern) {
       check_program(folder, name, pattern, &total);
   fclose(list);
   if (total.passed + total.failed + total.skipped == 0)
-    return complain(EXIT_USAGE, "no %s of the suite matches \"%s\"",
+    return complain(EXIT_USAGE,
+                    "no %s of the suite matches \"%s\"; a pattern is like 'uv/*' or '*:hazard_05*'",
                     strchr(pattern, ':') ? "test" : "program", pattern);
   if (total.skipped)
     printf("%d skipped, as this machine lacks what they need\n", total.skipped);
@@ -286,16 +287,6 @@ static int check_programs(char *list_path, const char *pattern) {
   return total.failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-static int take_timeout(const char *text) {
-  char *end;
-  long seconds = strtol(text, &end, 10);
-  if (end[strspn(end, " \t")] || seconds < 1 || seconds > TIMEOUT_MAX_S)
-    return complain(EXIT_USAGE, "--timeout is \"%s\", but must be whole seconds from 1 to %d", text,
-                    TIMEOUT_MAX_S);
-  timeout_s = (unsigned)seconds;
-  return 0;
-}
-
 int command_check(int argc, char **argv) {
   static const struct option options[] = {LOOP_OPTIONS,
                                           {"timeout", required_argument, NULL, 't'},
@@ -303,7 +294,7 @@ int command_check(int argc, char **argv) {
                                           {0}};
   const char *backend = NULL;
   for (int letter; (letter = next_option(argc, argv, options, false)) != -1;) {
-    if (letter == 't' && take_timeout(optarg) != 0)
+    if (letter == 't' && parse_count("--timeout", TIMEOUT_MAX_S, &timeout_s) != 0)
       return EXIT_USAGE;
     if (letter != 't' && !take_loop_option(letter, &backend))
       return letter == 'h' ? usage(stdout, EXIT_SUCCESS) : usage(stderr, EXIT_USAGE);
