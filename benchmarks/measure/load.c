@@ -116,10 +116,11 @@ static void run_open_loop(void) {
   uint64_t now_ns = schedule.start_ns = clock_ns();
   uint64_t end_ns = due_ns(schedule.total);
   uint64_t cutoff_ns = end_ns + (end_ns - schedule.start_ns);
-  for (send_due_requests(now_ns); schedule.sent < schedule.total && now_ns < cutoff_ns;) {
-    take_replies((schedule.first_idle ? due_ns(schedule.sent) : cutoff_ns) - now_ns);
-    now_ns = clock_ns();
+  for (; now_ns < cutoff_ns; now_ns = clock_ns()) {
     send_due_requests(now_ns);
+    if (schedule.sent == schedule.total)
+      break;
+    take_replies((schedule.first_idle ? due_ns(schedule.sent) : cutoff_ns) - now_ns);
   }
   wait_for_all_replies();
   while ((now_ns = clock_ns()) < end_ns)
