@@ -137,6 +137,10 @@ static int show_stored(struct bench *bench, const struct request *request) {
     return complain(EXIT_USAGE, "--%s measures, so it cannot go with --show", unused);
   if (is_same_file(request->show, trial->json))
     return complain(EXIT_USAGE, "--show and --json name the same file");
+  if (trial->wanted || trial->sweep_count > 0)
+    complain(0, "--show has every stored subject, so --subjects and --sweep are not used");
+  if (trial->svg && check_gnuplot() != 0)
+    return EXIT_USAGE;
   trial->results = results_load(request->show);
   if (!trial->results)
     return EXIT_FAILURE;
@@ -198,6 +202,8 @@ static int find_node(struct bench *bench) {
 
 static int prepare(struct bench *bench, const struct request *request) {
   struct trial *trial = &bench->trial;
+  if (trial->csv[CSV_SYSCALLS] && bench->no_syscalls)
+    return complain(EXIT_USAGE, "--csv-syscalls cannot go with --no-syscalls");
   bool quick = !request->full && !request->names[0];
   if (!trial->rounds)
     trial->rounds = quick ? QUICK_ROUNDS : FULL_ROUNDS;
@@ -209,6 +215,11 @@ static int prepare(struct bench *bench, const struct request *request) {
   int status = trial_begin(trial, "bench", few_subjects ? ON_UV | ON_FAST : ~0U);
   if (status)
     return status;
+  if (find_simulated(trial))
+    return complain(EXIT_USAGE,
+                    "%s has the setting virtual_time, which simulates the clock that workloads are "
+                    "timed by; take it out of GYRE_OPTIONS, --set and --sweep",
+                    find_simulated(trial)->name);
   json_t *method = json_object_get(trial->results, "method");
   json_object_set_new(method, "seconds", json_real(bench->seconds));
   json_object_set_new(method, "client", json_string(trial->without_ring ? "epoll" : "io_uring"));

@@ -34,10 +34,12 @@ void write_header(const struct chart *chart, char *title, size_t width_px, size_
           width_px, height_px);
   const json_t *machine = json_object_get(chart->results, "machine");
   const char *libuv = text_at(json_object_get(chart->results, "versions"), BASELINE);
+  const char *settings = text_at(json_object_get(chart->results, "method"), "settings");
   write_heading(chart, title, 20.0 / (double)height_px, "font ',16'");
   write_heading(chart,
-                format_text("%s, Linux %s%s%s", text_at(machine, "cpu"), text_at(machine, "kernel"),
-                            libuv[0] ? ", libuv " : "", libuv),
+                format_text("%s, Linux %s%s%s%s%s", text_at(machine, "cpu"),
+                            text_at(machine, "kernel"), libuv[0] ? ", libuv " : "", libuv,
+                            settings[0] ? ", Gyre with " : "", settings),
                 40.0 / (double)height_px, "font ',12' textcolor '#555555'");
 }
 

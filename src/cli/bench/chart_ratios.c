@@ -15,6 +15,7 @@ struct rows {
   const struct chart *chart;
   size_t height_px, label_length;
   double min, max;
+  bool has_intervals;
   json_t *loops; /* the names of those that have a mark, as keys */
 };
 
@@ -33,6 +34,7 @@ static void add_mark(struct rows *rows, size_t loop, struct ratio ratio, double 
   fprintf(rows->chart->script, "set print $loop%zu%s; print \"%g %g %g %g\"\n", loop,
           json_object_get(rows->loops, name) ? " append" : "", ratio.median, y_px, low, high);
   json_object_set_new(rows->loops, name, json_true());
+  rows->has_intervals |= !isnan(ratio.low);
   rows->min = fmin(rows->min, low);
   rows->max = fmax(rows->max, high);
 }
@@ -84,11 +86,11 @@ static void write_axes(const struct rows *rows, double width_px, double height_p
       "format '%%gx'\n"
       "set key at graph 0.5, graph 1 center bottom horizontal maxcols %d reverse Left samplen 2\n"
       "set arrow from 1, graph 0 to 1, graph 1 nohead\n"
-      "set xlabel 'below 1x is worse, and above it better (median and 95%% interval)' offset 0, "
-      "0.6\n",
+      "set xlabel 'below 1x is worse, and above it better (%s)' offset 0, 0.6\n",
       1 - (PLOT_PX + 20) / width_px, 1 - 20 / width_px, AXIS_PX / height_px,
       (double)(AXIS_PX + rows->height_px) / height_px, rows->min / 1.05, rows->max * 1.05,
-      rows->height_px, rows->max / rows->min < 20 ? ", 0.7, 1.5, 3" : "", LEGEND_COLUMNS);
+      rows->height_px, rows->max / rows->min < 20 ? ", 0.7, 1.5, 3" : "", LEGEND_COLUMNS,
+      rows->has_intervals ? "median and 95% interval" : "too few rounds for an interval");
 }
 
 static void write_plot(const struct rows *rows) {

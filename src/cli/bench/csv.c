@@ -83,10 +83,13 @@ static void add_scalars(json_t *row, json_t *object, const char *prefix, const c
 }
 
 /* The columns that say what was measured. */
-static json_t *start_row(const json_t *workload, const json_t *series) {
+static json_t *start_row(const json_t *results, const json_t *workload, const json_t *series) {
   json_t *row = json_pack("{ss ss ss}", "workload", text_at(workload, "name"), "subject",
                           text_at(series, "name"), "backend", text_at(series, "backend"));
   add_scalars(row, json_object_get(workload, "parameters"), "", "parameter_");
+  const char *shared = text_at(json_object_get(results, "method"), "settings");
+  if (shared[0] && text_at(series, "backend")[0])
+    json_object_set_new(row, "shared_settings", json_string(shared));
   add_scalars(row, json_object_get(series, "settings"), "setting_", "");
   return row;
 }
@@ -137,7 +140,7 @@ static void emit_all(struct sheet *sheet, const json_t *results, enum csv_rows r
     const json_t *all = json_object_get(workload, "series");
     for (size_t j = 0; j < json_array_size(all); j++) {
       json_t *series = json_array_get(all, j);
-      json_t *row = start_row(workload, series);
+      json_t *row = start_row(results, workload, series);
       if (rows == CSV_SAMPLES)
         emit_samples(sheet, row, workload, series);
       else

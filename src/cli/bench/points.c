@@ -5,6 +5,9 @@
 #include <math.h>
 #include <stdlib.h>
 
+/* Of the rate. The last replies always come a little after the end. */
+static const double KEPT_UP = 0.95;
+
 const char *const dimension_names[DIMENSIONS] = {"connections", "size", "depth", "rate"};
 
 bool is_point(const json_t *workload) {
@@ -14,6 +17,10 @@ bool is_point(const json_t *workload) {
 double parameter_of(const json_t *workload, enum dimension dimension) {
   const json_t *parameters = json_object_get(workload, "parameters");
   return fmax(json_number_value(json_object_get(parameters, dimension_names[dimension])), 0);
+}
+
+bool fell_behind(const json_t *workload, const json_t *series) {
+  return median_value(series, find_metric("throughput")) < KEPT_UP * parameter_of(workload, RATE);
 }
 
 json_t *find_sweeps(const json_t *workloads) {

@@ -13,6 +13,8 @@ extern const char *const dimension_names[DIMENSIONS];
 bool is_point(const json_t *workload);
 /* 0 if it has none. */
 double parameter_of(const json_t *workload, enum dimension dimension);
+/* Whether the subject achieved clearly less than the rate that the workload offered. */
+bool fell_behind(const json_t *workload, const json_t *series);
 /* A new array with an array of points for each sweep. */
 json_t *find_sweeps(const json_t *workloads);
 /* How many different values the points have. A closed loop has no rate. */

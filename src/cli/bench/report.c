@@ -122,11 +122,13 @@ static void add_costs(json_t *row, const json_t *series) {
 
 static void print_figure(const json_t *workload, const struct metric *metric, bool with_costs) {
   char *over = format_text("%s over " BASELINE, metric->title);
+  char *ratio = format_text("%s ratio", metric->title);
   bool among_costs = with_costs && metric->divisor;
-  json_t *table = create_table((const char *[]){"subject", over, "over", "ratio", metric->title,
+  json_t *table = create_table((const char *[]){"subject", over, "over", ratio, metric->title,
                                                 "throughput", "CPU/op", "p50", "p99", "p99.9",
                                                 "max", "CPUs busy", "syscalls/op", NULL});
   free(over);
+  free(ratio);
   const json_t *all = json_object_get(workload, "series");
   for (size_t i = 0; i < json_array_size(all); i++) {
     const json_t *series = json_array_get(all, i);
@@ -237,6 +239,9 @@ static void print_sweep(const json_t *points) {
   putchar('\n');
   print_line("### ", title_of_sweep(points));
   print_table(tabulate_sweep(points), as_markdown);
+  char *doubt = doubt_saturation(points);
+  if (doubt)
+    print_line("\n", doubt);
   if (json_array_size(points) == 1)
     print_syscalls(json_array_get(points, 0));
   for (size_t i = 0; i < json_array_size(points); i++)

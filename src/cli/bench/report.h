@@ -29,5 +29,7 @@ void print_targets(const json_t *results, bool markdown);
 json_t *tabulate_sweep(const json_t *points);
 /* Free it. */
 char *title_of_sweep(const json_t *points);
+/* A warning if a server fell behind a rate with CPU time to spare, or NULL. Free it. */
+char *doubt_saturation(const json_t *points);
 
 #endif

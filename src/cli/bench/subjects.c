@@ -1,6 +1,7 @@
 /* Decides what is compared, and checks that each run was on what it was meant to be. */
 #include "trial.h"
 
+#include "base/base.h"
 #include "cli.h"
 
 #include <gyre.h>
@@ -112,6 +113,18 @@ struct subject *find_subject(struct trial *trial, const char *name) {
   for (size_t i = 0; name && i < trial->subject_count; i++)
     if (strcmp(trial->subjects[i].name, name) == 0)
       return &trial->subjects[i];
+  return NULL;
+}
+
+const struct subject *find_simulated(const struct trial *trial) {
+  for (size_t i = 0; i < trial->subject_count; i++) {
+    const struct subject *subject = &trial->subjects[i];
+    struct settings settings = {0};
+    if (subject->backend && settings_parse(&settings, getenv("GYRE_OPTIONS")) == 0 &&
+        settings_parse(&settings, subject->settings) == 0 &&
+        settings_get(&settings, "virtual_time", 0))
+      return subject;
+  }
   return NULL;
 }
 

@@ -7,7 +7,11 @@
 #include <math.h>
 #include <stdlib.h>
 
-static const char *const metric_names[] = {"throughput", "cpu", "p50", "p99", "p999", "max"};
+/* Of one CPU. */
+static const double SATURATED = 0.8;
+
+static const char *const metric_names[] = {"throughput", "cpu", "p50", "p99",
+                                           "p999",       "max", "busy"};
 
 /* A rate is always a column, so that it stands beside the rate that was achieved. */
 static bool is_column(const json_t *points, enum dimension dimension) {
@@ -76,13 +80,40 @@ json_t *tabulate_sweep(const json_t *points) {
       find_metric(text_at(json_array_get(json_object_get(last, "figures"), 0), "metric"));
   char *over = format_text("%s over " BASELINE, judge->title);
   char *ratio = format_text("%s ratio", judge->title);
-  json_t *table = create_table(
-      (const char *[]){"connections", "size", "depth", "offered", "subject",
-                       is_column(points, RATE) ? "achieved" : "throughput", "CPU/op", "p50", "p99",
-                       "p99.9", "max", "unsent", "syscalls/op", over, "over", ratio, NULL});
+  json_t *table = create_table((const char *[]){
+      "connections", "size", "depth", "offered", "subject",
+      is_column(points, RATE) ? "achieved" : "throughput", "CPU/op", "p50", "p99", "p99.9", "max",
+      "CPUs busy", "unsent", "syscalls/op", over, "over", ratio, NULL});
   free(over);
   free(ratio);
   for (size_t i = 0; i < json_array_size(points); i++)
     add_rows(table, points, json_array_get(points, i), judge);
   return table;
+}
+
+char *doubt_saturation(const json_t *points) {
+  json_t *names = json_object();
+  struct text list;
+  text_begin(&list);
+  for (size_t i = 0; i < json_array_size(points); i++) {
+    const json_t *point = json_array_get(points, i);
+    const json_t *all = json_object_get(point, "series");
+    for (size_t j = 0; j < json_array_size(all); j++) {
+      const json_t *series = json_array_get(all, j);
+      const char *name = text_at(series, "name");
+      if (fell_behind(point, series) && median_value(series, find_metric("busy")) < SATURATED &&
+          !json_object_get(names, name)) {
+        fprintf(list.stream, "%s%s", json_object_size(names) ? ", " : "", name);
+        json_object_set_new(names, name, json_true());
+      }
+    }
+  }
+  char *doubt = NULL;
+  if (text_end(&list)[0])
+    doubt = format_text("These fell behind a rate with under %g CPUs busy: %s. The limit there may "
+                        "be the client or the number of connections, and not the server.",
+                        SATURATED, list.bytes);
+  free(list.bytes);
+  json_decref(names);
+  return doubt;
 }

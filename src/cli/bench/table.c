@@ -5,7 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 
-enum { COLUMNS_MAX = 16 };
+enum { COLUMNS_MAX = 17 };
 
 json_t *add_row(json_t *table) {
   json_t *row = json_array();

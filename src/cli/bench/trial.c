@@ -92,11 +92,13 @@ int trial_option(struct trial *trial, int letter) {
   }
 }
 
-static int check_gnuplot(void) {
+int check_gnuplot(void) {
   struct child gnuplot = {.argv = (const char *[]){"gnuplot", "--version", NULL}};
   child_run(&gnuplot, 60);
-  int status =
-      gnuplot.failure ? complain(EXIT_USAGE, "--svg needs gnuplot: %s", gnuplot.errors) : 0;
+  int status = 0;
+  if (gnuplot.failure)
+    status = complain(EXIT_USAGE, "--svg needs gnuplot (on Debian, gnuplot-nox), which %s",
+                      gnuplot.failure);
   child_free(&gnuplot);
   return status;
 }

@@ -49,6 +49,7 @@ struct trial {
 
 extern const char trial_help[];
 int trial_option(struct trial *trial, int letter);
+int check_gnuplot(void);
 /* Checks everything that can be checked before the first run. */
 int trial_begin(struct trial *trial, const char *kind, unsigned subject_kinds);
 /* Prints and stores the results, unless `status` says that there are none. Frees the trial. */
@@ -71,6 +72,8 @@ struct subject *find_subject(struct trial *trial, const char *name);
 /* Takes `text`, and keeps it as long as the trial. */
 const char *keep(struct trial *trial, char *text);
 int add_subject(struct trial *trial, struct subject subject);
+/* The first subject that has the setting virtual_time, from wherever, or NULL. */
+const struct subject *find_simulated(const struct trial *trial);
 bool can_open(const char *backend, const char *settings);
 /* The first item of a list with commas that matches no name in an array of objects, or NULL. Free
  * it. */

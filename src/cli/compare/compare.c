@@ -135,6 +135,11 @@ static int compare(struct comparison *comparison) {
   int status = trial_begin(&comparison->trial, "compare", kinds);
   if (status)
     return status;
+  if (find_simulated(&comparison->trial))
+    announce(
+        &comparison->trial,
+        format_text("With virtual_time, Gyre skips the waits for timers, and switches off fast "
+                    "and other fast paths. These are the figures of a simulation."));
   const char *parent = getenv("TMPDIR");
   const char *scratch = make_scratch(parent && parent[0] ? parent : "/tmp");
   if (!scratch)

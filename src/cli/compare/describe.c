@@ -80,6 +80,9 @@ static void examine_series(json_t *results, const json_t *workload, const json_t
   if (sum_of(series, "unsent") > 0)
     add_caveat(results, workload, series,
                "the server did not keep up with the rate, so its latencies are lower bounds.");
+  else if (fell_behind(workload, series))
+    add_caveat(results, workload, series,
+               "the server did not keep up with the rate, so its latencies grow with --seconds.");
   if (sum_of(series, "retries") > 0)
     add_caveat(results, workload, series,
                "requests were sent again, as the server closed a connection without a reply.");

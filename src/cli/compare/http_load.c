@@ -16,6 +16,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
@@ -36,6 +37,7 @@ struct http_client {
   char *request;
   size_t request_size;
   int epoll_fd, timer_fd;
+  struct rlimit usual_files; /* which the next server and the user's commands must inherit */
   /* The free connections are a queue, so that a low rate still uses them all. */
   struct connection *first_free, *last_free;
   unsigned free_count;
@@ -268,6 +270,9 @@ struct http_client *http_open(const struct endpoint *endpoint, char *request,
                                  .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
                                  .timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC)};
   client->request = request;
+  getrlimit(RLIMIT_NOFILE, &client->usual_files);
+  rlim_t most_files = client->usual_files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &(struct rlimit){most_files, most_files});
   struct epoll_event tick = {EPOLLIN | EPOLLET};
   if (client->epoll_fd < 0 || client->timer_fd < 0 ||
       epoll_ctl(client->epoll_fd, EPOLL_CTL_ADD, client->timer_fd, &tick) != 0)
@@ -284,6 +289,7 @@ void http_close(struct http_client *client) {
     disconnect(&client->connections[i]);
   close(client->epoll_fd);
   close(client->timer_fd);
+  setrlimit(RLIMIT_NOFILE, &client->usual_files);
   free(client->request);
   free(client);
 }

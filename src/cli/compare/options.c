@@ -113,6 +113,14 @@ static int check_load(struct comparison *comparison, bool shapes_requests) {
   return 0;
 }
 
+static int check_exports(const struct comparison *comparison) {
+  if (comparison->trial.csv[CSV_SYSCALLS])
+    return complain(EXIT_USAGE, "--csv-syscalls needs gyre bench: compare counts no syscalls");
+  if (comparison->trial.csv[CSV_HISTOGRAMS] && !comparison->target.path)
+    return complain(EXIT_USAGE, "--csv-histograms needs --http, which measures latency");
+  return 0;
+}
+
 int read_comparison(int argc, char **argv, struct comparison *comparison) {
   static const struct option options[] = {
       {"prepare", required_argument, NULL, 'e'},
@@ -152,5 +160,6 @@ int read_comparison(int argc, char **argv, struct comparison *comparison) {
   comparison->argv = (const char *const *)argv + optind;
   set_default(&comparison->sweep.values[CONNECTIONS], DEFAULT_CONNECTIONS);
   set_default(&comparison->sweep.values[RATE], 0);
-  return check_load(comparison, shapes_requests);
+  int status = check_load(comparison, shapes_requests);
+  return status ? status : check_exports(comparison);
 }
