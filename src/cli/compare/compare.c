@@ -60,9 +60,11 @@ static int try_baseline(struct comparison *comparison, bool *is_native) {
 static int leave_out_libuv(struct trial *trial) {
   drop_baseline(trial);
   if (trial->subject_count == 0)
-    return complain(EXIT_USAGE, "the program is native: it uses libgyre, and cannot run on libuv");
-  announce(trial, format_text("The program is native: it uses libgyre. So libuv is left out, and "
-                              "ratios are over %s.",
+    return complain(
+        EXIT_USAGE,
+        "the program is native, or already loads Gyre's libuv.so.1, so it cannot run on libuv");
+  announce(trial, format_text("The program is native, or already loads Gyre's libuv.so.1. So libuv "
+                              "is left out, and ratios are over %s.",
                               trial->subjects[0].name));
   return 0;
 }
