@@ -33,10 +33,16 @@ struct simulated_fds {
   struct simulated_fd *files; /* by fd */
   size_t count;
   uint64_t serials;
+  bool has_full_sender;
 };
 
 static inline bool is_tcp(const struct simulated_fd *file) {
   return file->is_ip && file->socket_type == SOCK_STREAM;
+}
+
+/* The seed leaves these alone, so that it repeats whether they are files, terminals or sockets. */
+static inline bool is_standard_output(int fd) {
+  return fd == STDOUT_FILENO || fd == STDERR_FILENO;
 }
 
 /* simulated_files.c */
@@ -65,7 +71,9 @@ int simulated_send_error(gyre_loop *loop, int fd, bool may_block);
 void simulated_count_sent(gyre_loop *loop, int fd, ssize_t result);
 /* `flags` are GYRE_ANY_FD, MSG_DONTWAIT or 0. */
 ssize_t simulated_recv(gyre_loop *loop, int fd, void *buffer, size_t length, int flags);
-/* Before each poll: lets bytes flow that wait for an ACK, and senders go on that have room. */
+/* Before each poll: lets bytes flow that wait for an ACK. */
 void simulated_sockets_settle(gyre_loop *loop);
+/* Lets the full senders go on that have room again. False if there were none. */
+bool simulated_senders_resume(gyre_loop *loop);
 
 #endif

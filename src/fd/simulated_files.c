@@ -8,6 +8,7 @@
 #include "state.h"
 
 #include <dirent.h>
+#include <limits.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -111,7 +112,10 @@ static bool is_other_end_of_socket(const struct simulated_fd *file, int fd, int 
 
 static void examine_ip_socket(gyre_loop *loop, int fd, struct simulated_fd *file) {
   read_endpoints(fd, file);
-  file->is_inside = !file->is_connected && (!is_tcp(file) || socket_option(fd, SO_ACCEPTCONN));
+  bool listens = is_tcp(file) && socket_option(fd, SO_ACCEPTCONN);
+  file->is_inside = listens || (!file->is_connected && !is_tcp(file));
+  if (listens) /* a connection that overflows the backlog is tried again by the real clock */
+    listen(fd, INT_MAX);
   /* BBR paces segments by the real clock, and for good once the connection has been made. */
   if (is_tcp(file) && !file->is_connected)
     setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");

@@ -45,8 +45,10 @@ static size_t unread_bytes(int fd, const struct simulated_fd *file) {
   return unsent > 0 ? file->sent_bytes : 0;
 }
 
+/* Nothing would wake the host of an embedded loop when there is room again. */
 static bool has_window(gyre_loop *loop, struct simulated_fd *file) {
-  return is_tcp(file) && file->is_connected && simulated_fd_is_inside(loop, file);
+  return is_tcp(file) && file->is_connected && !loop->run.simulated.is_embedded &&
+         simulated_fd_is_inside(loop, file);
 }
 
 /* A cut is of use only within the message. The kernel's count of that depends on its timers. */
@@ -64,7 +66,7 @@ static size_t limit_read(struct simulated_fd *file, size_t length) {
 }
 
 static size_t limit_send(gyre_loop *loop, int fd, struct simulated_fd *file, size_t length) {
-  if (length <= WHOLE_BYTES)
+  if (length <= WHOLE_BYTES || is_standard_output(fd))
     return length;
   size_t limit = draw(&simulation.lengths, 2)
                      ? WHOLE_BYTES + draw_any_scale(&simulation.lengths, SEND_BITS)
@@ -85,11 +87,14 @@ size_t simulated_limit(gyre_loop *loop, int fd, size_t length, int direction) {
   return limit < length ? limit : length;
 }
 
-/* Dissolving the connection sends a real RST, so the peer sees it too. */
+/* Dissolving the connection sends a real RST, so the peer sees it too. The shutdown leaves this end
+ * as a reset would: without it, a later read gives ENOTCONN. A connection breaks only once. */
 static bool injects_reset(int fd, const struct simulated_fd *file) {
   if (!is_tcp(file) || !file->is_connected || !simulation_injects(INJECT_ECONNRESET) ||
+      (poll_now(fd, 0) & (POLLERR | POLLHUP)) ||
       connect(fd, &(struct sockaddr){.sa_family = AF_UNSPEC}, sizeof(struct sockaddr)) != 0)
     return false;
+  shutdown(fd, SHUT_RDWR);
   socket_option(fd, SO_ERROR); /* which takes the error that the caller is about to get */
   return true;
 }
@@ -101,7 +106,7 @@ int simulated_send_error(gyre_loop *loop, int fd, bool may_block) {
   /* The kernel knows of a broken connection before we do. */
   if (!may_block && has_window(loop, file) && unread_bytes(fd, file) >= WINDOW_BYTES &&
       !(poll_now(fd, 0) & (POLLERR | POLLHUP)) && fd_reserve(loop, fd) == 0) {
-    file->is_full = true;
+    file->is_full = loop->fds.simulated.has_full_sender = true;
     fd_mark_dirty(loop, fd);
     return -EAGAIN;
   }
@@ -147,10 +152,21 @@ void simulated_sockets_settle(gyre_loop *loop) {
     if (file->may_lag && simulated_fd_open(loop, (int)fd) && file->may_lag)
       let_bytes_arrive((int)fd, file);
     file->may_lag = false;
+  }
+}
+
+bool simulated_senders_resume(gyre_loop *loop) {
+  struct simulated_fds *all = &loop->fds.simulated;
+  bool has_resumed = all->has_full_sender = false;
+  for (size_t fd = 0; fd < all->count; fd++) {
+    struct simulated_fd *file = &all->files[fd];
     if (file->is_full && unread_bytes((int)fd, file) <= WINDOW_BYTES / 2) {
       file->is_full = false;
       loop->fds.entries[fd].flags |= FD_REARM;
       fd_mark_dirty(loop, (int)fd);
+      has_resumed = true;
     }
+    all->has_full_sender |= file->is_full;
   }
+  return has_resumed;
 }

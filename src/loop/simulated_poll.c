@@ -17,7 +17,7 @@
 /* A timer that is further off only keeps its loop alive. And the clock must not overflow. */
 #define LAST_JUMP_NS (200ULL * 365 * 24 * 3600 * NS_PER_S)
 enum { TURN_STALL_MAX_NS = 2 * NS_PER_MS, STILL_TURNS_MAX = 100 };
-enum { EMPTY_POLL_NS = NS_PER_MS, BUSY_THREADS_LOOK_NS = 10 * NS_PER_MS };
+enum { EMPTY_POLL_NS = NS_PER_MS, LOOK_AGAIN_NS = 2 * NS_PER_MS };
 
 /* ---- Outside the simulation ---- */
 
@@ -44,7 +44,9 @@ static bool expects_outside_event(gyre_loop *loop, bool holds_jobs) {
 
 static void await_other_threads(gyre_loop *loop) {
   bool *are_busy = &loop->run.simulated.threads_are_busy;
+  held_jobs_pause_watchdog(true);
   *are_busy = !expects_wake_up(loop) && !await_idle_threads(*are_busy ? 0 : THREAD_PATIENCE_NS);
+  held_jobs_pause_watchdog(false);
 }
 
 /* ---- Time ---- */
@@ -67,7 +69,9 @@ static uint64_t next_timer_ns(gyre_loop *loop) {
 /* A wait that runs out ends exactly at `end_ns`, so it leaves the same clock as a jump. */
 static int wait_in_real_time(gyre_loop *loop, uint64_t end_ns) {
   uint64_t from_ns = simulation.now_ns;
-  uint64_t limit_ns = loop->run.simulated.threads_are_busy ? BUSY_THREADS_LOOK_NS : LONGEST_WAIT_NS;
+  /* No event tells that a thread has gone idle, or that a reader outside the loop has made room. */
+  bool looks_again = loop->run.simulated.threads_are_busy || loop->fds.simulated.has_full_sender;
+  uint64_t limit_ns = looks_again ? LOOK_AGAIN_NS : LONGEST_WAIT_NS;
   uint64_t span_ns = end_ns - from_ns < limit_ns ? end_ns - from_ns : limit_ns;
   uint64_t began_ns = real_clock_ns();
   if (loop->observe.measures_idle)
@@ -137,16 +141,22 @@ static void end_turn(gyre_loop *loop, bool mode_waits, bool holds_jobs) {
 
 /* ---- The wait ---- */
 
+/* Another thread may be the reader that gives a sender room. */
+static void come_to_rest(gyre_loop *loop) {
+  do {
+    flush_work(loop);
+    simulated_sockets_settle(loop);
+    await_other_threads(loop);
+  } while (simulated_senders_resume(loop));
+}
+
 /* Collects what is ready now. An operation that moved some bytes may have made more fds ready, and
  * the clock must not jump past those. */
 static int collect(gyre_loop *loop, bool may_wait) {
   bool goes_on;
   do {
     loop->backend.redo_wait = false;
-    flush_work(loop);
-    simulated_sockets_settle(loop);
-    flush_work(loop);
-    await_other_threads(loop);
+    come_to_rest(loop);
     int error = look_at_backend(loop);
     if (error && (error = recover_backend(loop, error)))
       return error;

@@ -38,7 +38,8 @@ int route_injected_error(const gyre_loop *loop, const gyre_request *request) {
     return simulation_injects(INJECT_EMFILE) ? -EMFILE : 0;
   bool takes_space = request->kind == GYRE_REQUEST_FALLOCATE ||
                      (op_type_of(request)->access == ACCESS_WRITES && transfer_size(request) > 0);
-  return takes_space && file_type(request->fd) == S_IFREG && simulation_injects(INJECT_ENOSPC)
+  return takes_space && !is_standard_output(request->fd) && file_type(request->fd) == S_IFREG &&
+                 simulation_injects(INJECT_ENOSPC)
              ? -ENOSPC
              : 0;
 }

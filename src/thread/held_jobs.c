@@ -37,7 +37,7 @@ static struct {
   pthread_cond_t changed;
   pid_t loop_thread;
   unsigned strikes; /* since the loop last polled */
-  bool has_watchdog;
+  bool has_watchdog, watchdog_is_paused;
   pthread_t watchdog;
   pthread_cond_t watchdog_wanted;
 } held = {.queue = {&held.queue, &held.queue}, .in_slots = {&held.in_slots, &held.in_slots}};
@@ -196,7 +196,8 @@ static void *run_watchdog(void *unused) {
   lock_pool();
   begin_thread("gyre-watchdog");
   while (pool.closers == 0) {
-    if (held.running || (gyre_list_empty(&held.in_slots) && gyre_list_empty(&held.queue)))
+    if (held.running || held.watchdog_is_paused ||
+        (gyre_list_empty(&held.in_slots) && gyre_list_empty(&held.queue)))
       held.strikes = 0;
     else if ((held.strikes += thread_is_working(held.loop_thread) ? 1 : STRIKES_ASLEEP) >=
              STRIKES_MAX)
@@ -212,6 +213,12 @@ static bool start_watchdog(void) {
   init_monotonic_condition(&held.changed);
   init_monotonic_condition(&held.watchdog_wanted);
   return create_thread(&held.watchdog, run_watchdog) == 0;
+}
+
+void held_jobs_pause_watchdog(bool pauses) {
+  lock_pool();
+  held.watchdog_is_paused = pauses;
+  unlock_pool();
 }
 
 void held_jobs_shut_down(void) {

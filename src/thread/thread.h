@@ -74,6 +74,8 @@ bool pool_has_room_for_two(void);
 void held_jobs_advance(void);
 /* When that next has something to do, or UINT64_MAX. */
 uint64_t held_jobs_next_ns(void);
+/* While the loop's thread sleeps for a reason of the simulation's own. */
+void held_jobs_pause_watchdog(bool pauses);
 /* Leaves the loop's jobs to the pool's own timing. */
 void held_jobs_release(const gyre_loop *loop);
 

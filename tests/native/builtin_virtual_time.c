@@ -304,6 +304,28 @@ TEST(a_seed_says_when_each_job_runs_and_calls_back) {
   assert_in_range(overtaken, 1, SEEDS - 1);
 }
 
+static void *work_past_the_watchdog(void *unused) {
+  for (uint64_t end_ns = clock_ns() + 1400 * MS; clock_ns() < end_ns;)
+    continue;
+  return unused;
+}
+
+/* On a busy machine, a runtime's compiler takes that long. */
+TEST(a_long_wait_for_another_thread_leaves_the_jobs_to_the_seed) {
+  char expected[sizeof story];
+  pthread_t thread;
+  submit_jobs(1, JOBS, tell_of_run);
+  run();
+  uint64_t end_ns = gyre_clock_ns();
+  memcpy(expected, story, sizeof story);
+  submit_jobs(1, JOBS, tell_of_run);
+  assert_ok(pthread_create(&thread, NULL, work_past_the_watchdog, NULL));
+  run();
+  assert_ok(pthread_join(thread, NULL));
+  assert_string_equal(story, expected);
+  assert_int_equal(gyre_clock_ns(), end_ns);
+}
+
 static void assert_in_order(const char *letters) {
   for (; letters[1]; letters++)
     assert_true(strchr(story, letters[0]) < strchr(story, letters[1]));

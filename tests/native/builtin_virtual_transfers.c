@@ -2,13 +2,17 @@
 #include "virtual.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <pthread.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 
 /* ---- Repeating ---- */
 
 enum { PAIRS = 3, BULK_BYTES = 5 << 20, SMALL_SENDS = 30 };
 
 static char bulk[BULK_BYTES];
+static const struct iovec all_of_bulk = {bulk, BULK_BYTES};
 static struct pair {
   int fds[2];
   gyre_op receive, send;
@@ -99,7 +103,7 @@ TEST(a_sender_without_room_lets_the_clock_jump_and_goes_on_once_its_peer_reads) 
   simulate(1, "");
   make_link(LINK_TCP, fds);
   start_probe(&peer, fds[0], GYRE_RDHUP);
-  assert_ok(gyre_send(loop, &send.op, fds[1], &(struct iovec){bulk, BULK_BYTES}, 1, record));
+  assert_ok(gyre_send(loop, &send.op, fds[1], &all_of_bulk, 1, record));
   gyre_timer_start(loop, &timer.timer, HOUR, note_timer);
   gyre_run(loop, GYRE_RUN_ONCE);
   assert_notes("hour");
@@ -116,11 +120,83 @@ TEST(a_sender_without_room_hears_that_its_peer_has_gone) {
   simulate(1, "");
   make_link(LINK_TCP, fds);
   start_probe(&peer, fds[0], GYRE_RDHUP);
-  assert_ok(gyre_send(loop, &send.op, fds[1], &(struct iovec){bulk, BULK_BYTES}, 1, record));
+  assert_ok(gyre_send(loop, &send.op, fds[1], &all_of_bulk, 1, record));
   run_for_ms(100);
   discard(fds[0]);
   assert_true(result_of(&send) < BULK_BYTES);
   discard(fds[1]);
+}
+
+static void *drain_late(void *fd) {
+  static char buffer[64 << 10];
+  sleep_ms(30);
+  while (poll(&(struct pollfd){*(int *)fd, POLLIN, 0}, 1, 10000) == 1 &&
+         read(*(int *)fd, buffer, sizeof buffer) > 0)
+    continue;
+  return NULL;
+}
+
+/* No fd of the loop's becomes ready when such a reader makes room. */
+TEST(a_sender_without_room_goes_on_once_another_thread_or_process_reads) {
+  for (int forks = 0; forks < 2; forks++) {
+    struct call send = {0};
+    pthread_t thread = {0};
+    int fds[2];
+    simulate(1, "");
+    make_link(LINK_TCP, fds);
+    assert_ok(gyre_send(loop, &send.op, fds[1], &all_of_bulk, 1, record));
+    run_for_ms(100);
+    pid_t child = forks ? fork() : -1;
+    if (child == 0)
+      _exit(drain_late(&fds[0]) != NULL);
+    if (forks)
+      close(fds[0]);
+    else
+      assert_ok(pthread_create(&thread, NULL, drain_late, &fds[0]));
+    assert_int_equal(result_of(&send), BULK_BYTES);
+    assert_ok(shutdown(fds[1], SHUT_WR));
+    if (forks)
+      assert_int_equal(waitpid(child, NULL, 0), child);
+    else
+      assert_ok(pthread_join(thread, NULL) | close(fds[0]));
+    discard(fds[1]);
+  }
+}
+
+TEST(a_host_is_woken_when_its_embedded_sender_has_room) {
+  struct call send = {0};
+  pthread_t thread;
+  int fds[2];
+  simulate(1, "");
+  int loop_fd = gyre_loop_fd(loop);
+  make_link(LINK_TCP, fds);
+  assert_ok(gyre_send(loop, &send.op, fds[1], &all_of_bulk, 1, record));
+  assert_ok(pthread_create(&thread, NULL, drain_late, &fds[0]));
+  while (gyre_run(loop, GYRE_RUN_NOWAIT) == 1)
+    await_events(loop_fd, POLLIN);
+  assert_int_equal(send.result, BULK_BYTES);
+  assert_ok(shutdown(fds[1], SHUT_WR));
+  assert_ok(pthread_join(thread, NULL));
+  discard_both(fds);
+}
+
+/* The kernel would drop the rest, and try them again after a real second. */
+TEST(a_listener_takes_more_connections_than_its_backlog) {
+  struct sockaddr_in address;
+  struct probe probe = {0};
+  int clients[8];
+  simulate(1, "");
+  int listener = make_listener(&address);
+  assert_ok(listen(listener, 1));
+  start_probe(&probe, listener, GYRE_IN);
+  for (size_t i = 0; i < COUNT_OF(clients); i++) {
+    clients[i] = make_tcp();
+    gyre_try_connect(loop, clients[i], (struct sockaddr *)&address, sizeof address);
+    await_events(clients[i], POLLOUT);
+  }
+  for (size_t i = 0; i < COUNT_OF(clients); i++)
+    discard(clients[i]);
+  discard(listener);
 }
 
 /* ---- Injected errors ---- */
@@ -137,6 +213,11 @@ TEST(an_injected_reset_reaches_both_ends) {
     await_events(fds[1], GYRE_IN);
     assert_int_equal(recv(fds[1], &byte, 1, 0), -1);
     assert_int_equal(errno, ECONNRESET);
+    for (int end = 0; end < 2; end++) { /* as after a real one, which is reported only once */
+      assert_int_equal(gyre_try_recv(loop, fds[end], &byte, 1, 0), 0);
+      assert_int_equal(gyre_try_send(loop, fds[end], &(struct iovec){bulk, 1}, 1, MSG_NOSIGNAL),
+                       -EPIPE);
+    }
     discard_both(fds);
   }
 }
