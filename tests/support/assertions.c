@@ -20,16 +20,17 @@ void (*failure_handler)(const char *message);
 static _Thread_local const struct assertion *evaluating[DEPTH_MAX], *last;
 static _Thread_local int evaluating_count;
 
-int assertion_begin(const struct assertion *assertion) {
+void assertion_begin(const struct assertion *assertion) {
   if (evaluating_count < DEPTH_MAX)
     evaluating[evaluating_count] = assertion;
-  return evaluating_count++;
+  evaluating_count++;
 }
 
-void assertion_end(int depth) {
-  evaluating_count = depth;
-  if (depth < DEPTH_MAX)
-    last = evaluating[depth];
+/* It also ends those inside it that a longjmp has left. */
+void assertion_end(int line) {
+  while (evaluating_count > 0 && --evaluating_count < DEPTH_MAX &&
+         (last = evaluating[evaluating_count])->line != line)
+    continue;
 }
 
 __attribute__((format(printf, 2, 3))) static void add(struct text *text, const char *format, ...) {

@@ -21,8 +21,8 @@ struct assertion {
 };
 
 /* Records what the thread is evaluating, for print_position. */
-int assertion_begin(const struct assertion *assertion);
-void assertion_end(int depth);
+void assertion_begin(const struct assertion *assertion);
+void assertion_end(int line);
 
 void check_true(const struct assertion *assertion, bool holds);
 void check_integers(const struct assertion *assertion, bool equal, intmax_t a, intmax_t b);
@@ -40,13 +40,16 @@ void print_position(void);
 /* If set, it gets each failure's message in place of cmocka, and does not return. */
 extern void (*failure_handler)(const char *message);
 
-#define ASSERTION(claim, a, b, check, ...)                                                         \
+#define DESCRIPTION(claim, a, b)                                                                   \
   ({                                                                                               \
     static const struct assertion assertion_ = {claim, {a, b}, __func__, __FILE__, __LINE__};      \
-    const int depth_ = assertion_begin(&assertion_);                                               \
-    check(&assertion_, __VA_ARGS__);                                                               \
-    assertion_end(depth_);                                                                         \
+    &assertion_;                                                                                   \
   })
+
+/* The operands are in no block of the macro's, so a compound literal among them outlives it. */
+#define ASSERTION(claim, a, b, check, ...)                                                         \
+  (assertion_begin(DESCRIPTION(claim, a, b)), check(DESCRIPTION(claim, a, b), __VA_ARGS__),        \
+   assertion_end(__LINE__))
 
 #undef assert_true
 #undef assert_false
