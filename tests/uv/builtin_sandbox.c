@@ -3,6 +3,9 @@
 #include "filter.h"
 #include "libuv.h"
 
+#include <poll.h>
+#include <sys/eventfd.h>
+
 /* ---- Ordinary work ---- */
 
 enum { ROUNDS = 4 };
@@ -261,6 +264,44 @@ TEST(hazard_28_a_list_of_libuvs_syscalls_is_enough) {
 
 TEST(a_filter_may_come_on_top_of_an_inherited_one) {
   run_on_auto_and_epoll(inherit_one_and_add_another);
+}
+
+static bool senders_linger;
+
+/* Stands for a sender that loses its CPU just after it has woken the loop. */
+__attribute__((visibility("default"))) int eventfd_write(int fd, eventfd_t value) {
+  int result = write(fd, &value, sizeof value) < 0 ? -1 : 0;
+  if (senders_linger)
+    poll(NULL, 0, 100);
+  return result;
+}
+
+static uv_async_t wake_up;
+
+static void send_to_a_sleeping_loop(void *unused) {
+  (void)unused;
+  poll(NULL, 0, 20);
+  assert_ok(uv_async_send(&wake_up));
+}
+
+static void close_wake_up(uv_async_t *async) {
+  uv_close((uv_handle_t *)async, NULL);
+}
+
+static void close_while_a_sender_lingers(void) {
+  uv_thread_t thread;
+  senders_linger = true;
+  action = SECCOMP_RET_KILL_PROCESS;
+  allow_only_libuvs_calls();
+  assert_ok(uv_loop_init(&own));
+  assert_ok(uv_async_init(&own, &wake_up, close_wake_up));
+  assert_ok(uv_thread_create(&thread, send_to_a_sleeping_loop, NULL));
+  assert_ok(uv_run(&own, UV_RUN_DEFAULT));
+  assert_ok(uv_thread_join(&thread));
+}
+
+TEST(a_long_wait_for_another_thread_needs_no_other_syscall) {
+  run_on_auto_and_epoll(close_while_a_sender_lingers);
 }
 
 static void forbid_the_ring(void) {
