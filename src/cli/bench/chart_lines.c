@@ -105,6 +105,10 @@ static bool write_line(struct panel *panel, size_t index) {
     widen(&panel->x, x);
     widen(&panel->y, y);
     has_values = true;
+    if (panel->axis != RATE)
+      widen(&panel->y, rounds.max);
+    else if (fell_behind(point, series)) /* higher rates only lengthen the queue */
+      break;
   }
   fputs("END\n", panel->chart->script);
   return has_values;
