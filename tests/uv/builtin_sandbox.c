@@ -92,7 +92,8 @@ static void work_and_close(void) {
 /* ---- Filters ---- */
 
 /* What libuv, libc and the sanitizers need for that work, with the start of a test program. A ring
- * that changes thread also needs poll and restart_syscall. */
+ * that changes thread also needs poll and restart_syscall. libuv 1.44 needs epoll_wait too, which
+ * is left out so that Gyre cannot come to rely on it. */
 #ifdef __x86_64__
 #define OLDER_CALLS SYS_access, SYS_arch_prctl, SYS_open, SYS_poll, SYS_readlink
 #else
@@ -254,6 +255,7 @@ static void (*const moments[])(void) = {confine_first, confine_before_the_first_
                                         confine_after_some_work, inherit};
 
 TEST(hazard_28_a_list_of_libuvs_syscalls_is_enough) {
+  since_libuv(45);
   confine = allow_only_libuvs_calls;
   for (size_t a = 0; a < COUNT_OF(actions); a++)
     for (size_t m = 0; m < COUNT_OF(moments); m++) {
@@ -263,6 +265,7 @@ TEST(hazard_28_a_list_of_libuvs_syscalls_is_enough) {
 }
 
 TEST(a_filter_may_come_on_top_of_an_inherited_one) {
+  since_libuv(45);
   run_on_auto_and_epoll(inherit_one_and_add_another);
 }
 
@@ -301,6 +304,7 @@ static void close_while_a_sender_lingers(void) {
 }
 
 TEST(a_long_wait_for_another_thread_needs_no_other_syscall) {
+  since_libuv(45);
   run_on_auto_and_epoll(close_while_a_sender_lingers);
 }
 
