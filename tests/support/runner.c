@@ -8,6 +8,7 @@
  * `gyre check` uses the last two. $GYRE_TEST_TIMEOUT replaces a test's time limit, in seconds.
  */
 #include "check.h"
+#include "quiet_fork.h"
 
 #include <dirent.h>
 #include <ftw.h>
@@ -110,6 +111,7 @@ int count_open_fds(void) {
 
 void run_in_child(void (*body)(void)) {
   fflush(NULL);
+  await_other_threads_asleep();
   pid_t child = fork();
   assert_true(child >= 0);
   if (child == 0) {
